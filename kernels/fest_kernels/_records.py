@@ -1,0 +1,56 @@
+"""The small records that pass between the API, the schemes and the backends."""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+IGNORE_INDEX = -100
+# Stands in for a logit of -inf: its probability is still 0, but p * log p is 0 and not NaN.
+IMPOSSIBLE_LOGIT = -1e30
+
+
+class GRPOOutput(NamedTuple):
+    """What `grpo_loss` returns. Only `loss` carries gradient."""
+
+    loss: Tensor  # []
+    logprobs: Tensor  # [T]
+    entropy: Tensor  # [T]
+
+
+class Head(NamedTuple):
+    """logits = softcap * tanh((hidden @ weight.T + bias) / softcap), then divided by temperature."""
+
+    weight: Tensor  # [V, H]
+    bias: Tensor | None  # [V], fp32
+    softcap: float | None
+    temperature: float
+
+
+class Scores(NamedTuple):
+    """Per token, in fp32. Any log p is (logit - top) / temperature - log_sum.
+
+    `top` and `log_sum` stay apart because their sum would lose digits when logits are large.
+    """
+
+    logprobs: Tensor
+    entropy: Tensor
+    top: Tensor
+    log_sum: Tensor
+
+    @classmethod
+    def empty(cls, hidden: Tensor) -> Self:
+        return cls(*(hidden.new_empty(hidden.shape[0], dtype=torch.float32) for _ in cls._fields))
+
+    def rows(self, rows: slice) -> "Scores":
+        return Scores(*(values[rows] for values in self))
+
+
+class Upstream(NamedTuple):
+    """The loss's derivative by each token's log-prob and entropy; 0 where the target is ignored."""
+
+    logprobs: Tensor
+    entropy: Tensor
+
+    def rows(self, rows: slice) -> "Upstream":
+        return Upstream(self.logprobs[rows], self.entropy[rows])

@@ -1,0 +1,95 @@
+"""The CPU's backend: a chunk's logits in fp32, and the softmax on a few rows at a time, in cache."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ._backend import MIB, Backend, Pass
+from ._products import multiply_into, product_bytes
+from ._records import IGNORE_INDEX, Scores, Upstream
+
+
+class TorchBackend(Backend):
+    default_workspace = 384 * MIB
+    most_rows = 1024  # products gain nothing beyond this, and fresh pages are not free
+
+    def _footprint(self) -> tuple[int, int]:
+        vocab = len(self.head.weight)
+        self._block_rows = max(1, min(2 * MIB // (4 * vocab), 64))
+        scratch = 2 * self._block_rows * 4 * vocab  # the second block holds the soft cap's slope
+        return scratch + product_bytes(self.head.weight.dtype), 4 * vocab
+
+    def _allocate(self) -> None:
+        weight = self.head.weight
+        self._logits = weight.new_empty((self.rows, len(weight)), dtype=torch.float32)
+        self._scratch = weight.new_empty((min(self.rows, self._block_rows), len(weight)), dtype=torch.float32)
+
+    def score(self, hidden: Tensor, targets: Tensor, out: Scores) -> None:
+        self._multiply(hidden)
+        for rows, logits, scratch in self._blocks(len(hidden)):
+            scores = out.rows(rows)
+            torch.amax(self._finish(logits), 1, out=scores.top)
+            shifted = self._shift(logits, scores.top)
+            total = torch.exp(shifted, out=scratch).sum(1)
+            torch.log(total, out=scores.log_sum)
+            torch.sub(scores.log_sum, scratch.mul_(shifted).sum(1).div_(total), out=scores.entropy)
+        chosen = self._logits[: len(hidden)].gather(1, targets.clamp(min=0)[:, None])[:, 0]
+        ignored = targets == IGNORE_INDEX
+        torch.sub(chosen, out.log_sum, out=out.logprobs).masked_fill_(ignored, 0)
+        out.entropy.masked_fill_(ignored, 0)
+
+    def logit_gradient(self, hidden: Tensor, targets: Tensor, scores: Scores, upstream: Upstream) -> Tensor:
+        softcap, temperature = self.head.softcap, self.head.temperature
+        if self.kind is Pass.RECOMPUTE:
+            self._multiply(hidden)
+        # The gradient is p * (base + slope * log p), plus `at_target` at the target.
+        at_target = (upstream.logprobs / temperature)[:, None]
+        slope = (upstream.entropy / -temperature)[:, None]
+        base = slope * scores.entropy[:, None] - at_target
+        columns = targets.clamp(min=0)[:, None]
+        for rows, logits, scratch in self._blocks(len(hidden)):
+            if self.kind is Pass.RECOMPUTE:
+                self._shift(self._finish(logits), scores.top[rows])
+            cap_slope = None
+            if softcap is not None:
+                tanh = torch.add(scores.top[rows, None], logits, alpha=temperature).div_(softcap)
+                cap_slope = tanh.square_().neg_().add_(1)
+            probabilities = torch.exp(logits.sub_(scores.log_sum[rows, None]), out=scratch)
+            logits.mul_(slope[rows]).add_(base[rows]).mul_(probabilities)
+            logits.scatter_add_(1, columns[rows], at_target[rows])
+            if cap_slope is not None:
+                logits.mul_(cap_slope)
+        return self._logits[: len(hidden)]
+
+    @staticmethod
+    def clip(
+        logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, lowest: float, highest: float
+    ) -> tuple[Tensor, Tensor]:
+        ratio = (logprobs - old_logprobs).exp().where(advantages != 0, 1)
+        capped, floored = (advantages > 0) & (ratio > highest), (advantages < 0) & (ratio < lowest)
+        surrogate = ratio.masked_fill(capped, highest).masked_fill(floored, lowest) * advantages
+        return surrogate, surrogate.masked_fill(capped | floored, 0)
+
+    @staticmethod
+    def sequence_sums(values: Tensor, cu_seqlens: Tensor) -> Tensor:
+        return torch.segment_reduce(values.double(), "sum", offsets=cu_seqlens, unsafe=True).float()
+
+    def _multiply(self, hidden: Tensor) -> None:
+        multiply_into(self._logits[: len(hidden)], hidden, self.head.weight.T)
+
+    def _blocks(self, count: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        for start in range(0, count, self._block_rows):
+            rows = slice(start, min(start + self._block_rows, count))
+            yield rows, self._logits[rows], self._scratch[: rows.stop - start]
+
+    def _finish(self, logits: Tensor) -> Tensor:
+        if self.head.bias is not None:
+            logits.add_(self.head.bias)
+        if self.head.softcap is not None:
+            logits.div_(self.head.softcap).tanh_().mul_(self.head.softcap)
+        return logits
+
+    def _shift(self, logits: Tensor, top: Tensor) -> Tensor:
+        logits.sub_(top[:, None])
+        return logits if self.head.temperature == 1 else logits.div_(self.head.temperature)

@@ -1,0 +1,149 @@
+"""Launches the Triton kernels on one chunk of tokens."""
+
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from .._backend import MIB, Backend, Pass, round_up
+from .._records import Head, Scores, Upstream
+from . import tiles
+from .matrix_kernels import INTERPRETED, kept_to_gradient, recompute_gradient, score_tiles
+from .token_kernels import clip_ratios, merge_tiles, sum_sequences
+
+_ALIGNMENT = 16  # what descriptors ask of addresses in bytes, and Triton's specialisation of strides
+_TOKEN_BLOCK = 1024
+
+
+def check_device(device: torch.device) -> None:
+    if device.type == "cpu" and not (INTERPRETED and triton.knobs.runtime.interpret):
+        raise RuntimeError(
+            'backend="triton" runs on CPU tensors only in Triton\'s interpreter: '
+            'set TRITON_INTERPRET=1 before Python starts, or use backend="torch"'
+        )
+    if tiles.gpu_of(device).arch < 80:
+        raise RuntimeError('backend="triton" needs an Ampere GPU or a later one: use backend="torch"')
+
+
+class TritonBackend(Backend):
+    default_workspace = 1280 * MIB
+    most_rows = 4096  # enough to hide the traffic to the fp32 weight gradient
+
+    def __init__(self, head: Head, tokens: int, kind: Pass, workspace_bytes: int | None) -> None:
+        self._tile = tiles.tile_for(head, kind, tokens)
+        self._column_tiles = triton.cdiv(len(head.weight), self._tile.columns)
+        self._summaries = 0 if kind is Pass.RECOMPUTE else 3 * self._column_tiles
+        self._padded_vocab = 0 if kind is Pass.SCORE else self._column_tiles * self._tile.columns
+        super().__init__(head, tokens, kind, workspace_bytes)
+
+    def _footprint(self) -> tuple[int, int]:
+        summaries = 4 * self._summaries
+        return _ALIGNMENT * summaries, summaries + self.head.weight.element_size() * self._padded_vocab
+
+    def _allocate(self) -> None:
+        weight = self.head.weight
+        self._tile_stride = round_up(self.rows, _ALIGNMENT)
+        shape = (3, self._summaries // 3, self._tile_stride)
+        self._tile_summaries = weight.new_empty(shape, dtype=torch.float32).unbind()
+        self._gradient = weight.new_empty((self.rows, self._padded_vocab))
+        self._kept = self._gradient.view(torch.float16) if weight.dtype == torch.bfloat16 else self._gradient
+
+    def score(self, hidden: Tensor, targets: Tensor, out: Scores) -> None:
+        tokens = len(hidden)
+        kept = self._as_tiles(self._kept[:tokens]) if self.kind is Pass.KEEP else None
+        self._multiply(
+            score_tiles,
+            hidden,
+            targets,
+            out.logprobs,
+            *self._tile_summaries,
+            kept,
+            tile_stride=self._tile_stride,
+        )
+        rows = self._tile.rows if INTERPRETED else 32
+        merge_tiles[(triton.cdiv(tokens, rows),)](
+            *self._tile_summaries,
+            targets,
+            *out,
+            tokens,
+            self._column_tiles,
+            self._tile_stride,
+            1 / self.head.temperature,
+            ROWS=rows,
+            TILES=32,
+        )
+
+    def logit_gradient(self, hidden: Tensor, targets: Tensor, scores: Scores, upstream: Upstream) -> Tensor:
+        tokens = len(hidden)
+        per_token = (targets, scores.entropy, scores.top, scores.log_sum, *upstream)
+        if self.kind is Pass.RECOMPUTE:
+            self._multiply(recompute_gradient, hidden, *per_token, self._as_tiles(self._gradient[:tokens]))
+        else:
+            rows = self._tile.rows if INTERPRETED else 4096 // self._tile.columns
+            kept_to_gradient[(self._column_tiles, triton.cdiv(tokens, rows))](
+                self._kept,
+                self._gradient,
+                self._tile_summaries[0],
+                *per_token,
+                tokens,
+                self._padded_vocab,
+                self._tile_stride,
+                self.head.softcap,
+                1 / self.head.temperature,
+                ROWS=rows,
+                COLUMNS=self._tile.columns,
+            )
+        return self._gradient[:tokens, : len(self.head.weight)]
+
+    @staticmethod
+    def clip(
+        logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, lowest: float, highest: float
+    ) -> tuple[Tensor, Tensor]:
+        surrogate, slope = torch.empty_like(logprobs), torch.empty_like(logprobs)
+        clip_ratios[(triton.cdiv(len(logprobs), _TOKEN_BLOCK),)](
+            logprobs, old_logprobs, advantages, surrogate, slope, len(logprobs), lowest, highest, _TOKEN_BLOCK
+        )
+        return surrogate, slope
+
+    @staticmethod
+    def sequence_sums(values: Tensor, cu_seqlens: Tensor) -> Tensor:
+        out = values.new_zeros(len(cu_seqlens) - 1)
+        if len(values):
+            sum_sequences[(len(out),)](values, cu_seqlens, out, _TOKEN_BLOCK)
+        return out
+
+    @staticmethod
+    def readable(matrix: Tensor) -> Tensor:
+        """A descriptor needs unbroken rows that start on 16-byte boundaries."""
+        (count, width), step = matrix.shape, _ALIGNMENT // matrix.element_size()
+        aligned = matrix.data_ptr() % _ALIGNMENT == 0 and matrix.stride(0) % step == 0
+        if aligned and matrix.stride(1) == 1 and matrix.stride(0) >= width:
+            return matrix
+        return matrix.new_empty((count, round_up(width, step)))[:, :width].copy_(matrix)
+
+    def _as_tiles(self, matrix: Tensor) -> TensorDescriptor:
+        return TensorDescriptor.from_tensor(matrix, [self._tile.rows, self._tile.columns])
+
+    def _multiply(self, kernel: Any, hidden: Tensor, *arguments: Any, **keywords: Any) -> None:
+        tile, (weight, bias, softcap, temperature) = self._tile, self.head
+        count = triton.cdiv(len(hidden), tile.rows) * self._column_tiles
+        kernel[(min(count, tile.programs * tiles.gpu_of(hidden.device).multiprocessors),)](
+            TensorDescriptor.from_tensor(hidden, [tile.rows, tile.depth]),
+            TensorDescriptor.from_tensor(weight, [tile.columns, tile.depth]),
+            bias,
+            *arguments,
+            tokens=len(hidden),
+            vocab=weight.shape[0],
+            width=weight.shape[1],
+            softcap=softcap,
+            inverse_temperature=1 / temperature,
+            ROWS=tile.rows,
+            COLUMNS=tile.columns,
+            DEPTH=tile.depth,
+            GROUP=tile.group,
+            num_warps=tile.warps,
+            num_stages=tile.stages,
+            **keywords,
+        )

@@ -1,0 +1,241 @@
+"""The kernels that touch logits: two persistent matrix products, and one pass over kept logits.
+
+A tile of logits lives in registers. Tiles do not depend on each other, so they spread evenly over the GPU
+at any T, need no atomics, and give a token the same bits wherever it sits in a batch.
+
+Sizes and per-token pointers are not specialised on, so a new T never compiles anything.
+"""
+
+import triton
+import triton.language as tl
+
+from .._records import IMPOSSIBLE_LOGIT
+
+# The interpreter's bf16 products are wrong and its bf16 cast truncates, so both are done by hand there.
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+LOG2_E = tl.constexpr(1.4426950408889634)
+LN_2 = tl.constexpr(0.6931471805599453)
+IMPOSSIBLE = tl.constexpr(IMPOSSIBLE_LOGIT)
+
+_SIZES = ["tokens", "vocab", "width"]
+_PER_TOKEN = ["targets", "entropy", "top", "log_sum", "of_logprobs", "of_entropy"]
+
+
+@triton.jit
+def _tile_at(index: tl.tensor, row_tiles: tl.tensor, column_tiles: tl.tensor, GROUP: tl.constexpr) -> tuple:
+    """Walks the vocabulary with GROUP row tiles at once: they stay in L2, and share each weight tile."""
+    first = index // (GROUP * column_tiles) * GROUP
+    height = tl.minimum(row_tiles - first, GROUP)
+    within = index % (GROUP * column_tiles)
+    return first + within % height, within // height
+
+
+@triton.jit
+def _tanh(x: tl.tensor) -> tl.tensor:
+    # The hardware's tanh has 11 good bits. This form cancels near 0, where the series takes over.
+    square = x * x
+    series = x * (1 + square * (-1 / 3 + square * (2 / 15 - square * (17 / 315))))
+    return tl.where(square < 0.04, series, 1 - 2 / (tl.exp2(tl.minimum(x, 20.0) * (2 * LOG2_E)) + 1))
+
+
+@triton.jit
+def _logits(
+    hidden: tl.tensor_descriptor,
+    weight: tl.tensor_descriptor,
+    bias: tl.tensor | None,
+    softcap: tl.tensor | None,
+    first_row: tl.tensor,
+    first_column: tl.tensor,
+    vocab: tl.tensor,
+    width: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tl.tensor:
+    """One tile, before the temperature. Descriptors read zeros beyond an edge."""
+    logits = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for step in range(tl.cdiv(width, DEPTH)):
+        left = hidden.load([first_row, step * DEPTH])
+        right = weight.load([first_column, step * DEPTH])
+        if INTERPRETED:
+            left, right = left.to(tl.float32), right.to(tl.float32)
+        if left.dtype == tl.float32:
+            # Three tf32 products keep fp32's accuracy; Triton's default of one does not.
+            logits = tl.dot(left, right.T, logits, input_precision="tf32x3")
+        else:
+            logits = tl.dot(left, right.T, logits)
+    columns = tl.arange(0, COLUMNS)
+    inside = columns < vocab - first_column
+    if bias is not None:
+        logits += tl.load(bias + first_column + columns, inside, other=0.0)[None, :]
+    if softcap is not None:
+        logits = softcap * _tanh(logits * (1 / softcap))
+    return tl.where(inside[None, :], logits, IMPOSSIBLE)
+
+
+@triton.jit
+def _logit_gradient(
+    log2_p: tl.tensor,
+    logits: tl.tensor,
+    at_target: tl.tensor,
+    rows: tl.tensor,
+    live: tl.tensor,
+    entropy: tl.tensor,
+    of_logprobs: tl.tensor,
+    of_entropy: tl.tensor,
+    softcap: tl.tensor | None,
+    inverse_temperature: tl.tensor,
+    DTYPE: tl.constexpr,
+) -> tl.tensor:
+    """d log p / d logit = onehot - p, and d H / d logit = -p * (log p + H)."""
+    by_logprob = tl.load(of_logprobs + rows, live, other=0.0) * inverse_temperature
+    by_entropy = tl.load(of_entropy + rows, live, other=0.0) * inverse_temperature
+    base = -by_logprob - by_entropy * tl.load(entropy + rows, live, other=0.0)
+    gradient = tl.exp2(log2_p) * (base[:, None] - (by_entropy * LN_2)[:, None] * log2_p)
+    gradient = tl.where(at_target, gradient + by_logprob[:, None], gradient)
+    if softcap is not None:
+        tanh = tl.maximum(logits * (1 / softcap), -1.0)
+        gradient *= 1 - tanh * tanh
+    if INTERPRETED and DTYPE == tl.bfloat16:  # noqa: SIM300
+        bits = gradient.to(tl.uint32, bitcast=True)
+        return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(tl.uint16).to(DTYPE, bitcast=True)
+    else:
+        return gradient.to(DTYPE)
+
+
+@triton.jit(do_not_specialize=[*_SIZES, "bias", "targets", "target_logits"])
+def score_tiles(
+    hidden: tl.tensor_descriptor,
+    weight: tl.tensor_descriptor,
+    bias: tl.tensor | None,
+    targets: tl.tensor,
+    target_logits: tl.tensor,
+    tile_tops: tl.tensor,
+    tile_sums: tl.tensor,
+    tile_moments: tl.tensor,
+    kept: tl.tensor_descriptor | None,
+    tokens: tl.tensor,
+    vocab: tl.tensor,
+    width: tl.tensor,
+    tile_stride: tl.tensor,
+    softcap: tl.tensor | None,
+    inverse_temperature: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    GROUP: tl.constexpr,
+) -> None:
+    """Folds each row of each tile to its top logit, sum(2^s) and sum(s * 2^s), with s = log2(p / top's p).
+
+    `kept` receives s. It is near 0 wherever p matters, so fp16 holds it far better than 16-bit logits would.
+    """
+    row_tiles, column_tiles = tl.cdiv(tokens, ROWS), tl.cdiv(vocab, COLUMNS)
+    # Flattened, the next tile's loads run during this tile's softmax.
+    for index in tl.range(tl.program_id(0), row_tiles * column_tiles, tl.num_programs(0), flatten=True):
+        row_tile, column_tile = _tile_at(index, row_tiles, column_tiles, GROUP)
+        first_row, first_column = row_tile * ROWS, column_tile * COLUMNS
+        logits = _logits(
+            hidden, weight, bias, softcap, first_row, first_column, vocab, width, ROWS, COLUMNS, DEPTH
+        )
+        rows = first_row + tl.arange(0, ROWS)
+        live = rows < tokens
+
+        target = tl.load(targets + rows, live, other=-1).to(tl.int32) - first_column
+        chosen = tl.sum(tl.where(tl.arange(0, COLUMNS)[None, :] == target[:, None], logits, 0.0), 1)
+        tl.store(target_logits + rows, chosen, (target >= 0) & (target < COLUMNS))
+
+        top = tl.max(logits, 1)
+        shifted = (logits - top[:, None]) * (inverse_temperature * LOG2_E)
+        powers = tl.exp2(shifted)
+        slots = column_tile * tile_stride + rows
+        tl.store(tile_tops + slots, top, live)
+        tl.store(tile_sums + slots, tl.sum(powers, 1), live)
+        tl.store(tile_moments + slots, tl.sum(powers * shifted, 1), live)
+        if kept is not None:
+            kept.store([first_row, first_column], shifted.to(kept.dtype))
+
+
+@triton.jit(do_not_specialize=[*_SIZES, *_PER_TOKEN, "bias"])
+def recompute_gradient(
+    hidden: tl.tensor_descriptor,
+    weight: tl.tensor_descriptor,
+    bias: tl.tensor | None,
+    targets: tl.tensor,
+    entropy: tl.tensor,
+    top: tl.tensor,
+    log_sum: tl.tensor,
+    of_logprobs: tl.tensor,
+    of_entropy: tl.tensor,
+    out: tl.tensor_descriptor,
+    tokens: tl.tensor,
+    vocab: tl.tensor,
+    width: tl.tensor,
+    softcap: tl.tensor | None,
+    inverse_temperature: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    GROUP: tl.constexpr,
+) -> None:
+    """Makes each tile of logits again, and stores only its gradient."""
+    row_tiles, column_tiles = tl.cdiv(tokens, ROWS), tl.cdiv(vocab, COLUMNS)
+    for index in tl.range(tl.program_id(0), row_tiles * column_tiles, tl.num_programs(0), flatten=True):
+        row_tile, column_tile = _tile_at(index, row_tiles, column_tiles, GROUP)
+        first_row, first_column = row_tile * ROWS, column_tile * COLUMNS
+        logits = _logits(
+            hidden, weight, bias, softcap, first_row, first_column, vocab, width, ROWS, COLUMNS, DEPTH
+        )
+        rows = first_row + tl.arange(0, ROWS)
+        live = rows < tokens
+
+        shifted = logits - tl.load(top + rows, live, other=-IMPOSSIBLE)[:, None]
+        log2_sum = tl.load(log_sum + rows, live, other=0.0) * LOG2_E
+        log2_p = shifted * (inverse_temperature * LOG2_E) - log2_sum[:, None]
+        target = tl.load(targets + rows, live, other=-1).to(tl.int32) - first_column
+        at_target = tl.arange(0, COLUMNS)[None, :] == target[:, None]
+        gradient = _logit_gradient(
+            log2_p, logits, at_target, rows, live, entropy, of_logprobs, of_entropy,
+            softcap, inverse_temperature, out.dtype,
+        )  # fmt: skip
+        out.store([first_row, first_column], gradient)
+
+
+@triton.jit(do_not_specialize=["tokens", *_PER_TOKEN])
+def kept_to_gradient(
+    kept: tl.tensor,
+    out: tl.tensor,
+    tile_tops: tl.tensor,
+    targets: tl.tensor,
+    entropy: tl.tensor,
+    top: tl.tensor,
+    log_sum: tl.tensor,
+    of_logprobs: tl.tensor,
+    of_entropy: tl.tensor,
+    tokens: tl.tensor,
+    row_stride: tl.tensor,
+    tile_stride: tl.tensor,
+    softcap: tl.tensor | None,
+    inverse_temperature: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Turns what `score_tiles` kept into the gradient, in place: `out` is `kept`'s memory, retyped."""
+    column_tile = tl.program_id(0)
+    rows = tl.program_id(1) * ROWS + tl.arange(0, ROWS)
+    live = rows < tokens
+    columns = column_tile * COLUMNS + tl.arange(0, COLUMNS)
+    offsets = rows.to(tl.int64)[:, None] * row_stride + columns[None, :]
+    shifted = tl.load(kept + offsets, live[:, None], other=0.0).to(tl.float32)
+    shifted = tl.where(shifted < IMPOSSIBLE, IMPOSSIBLE, shifted)  # fp16 turned those into -inf
+
+    to_log2 = inverse_temperature * LOG2_E
+    tile_top = tl.load(tile_tops + column_tile * tile_stride + rows, live, other=0.0)
+    below_top = (tile_top - tl.load(top + rows, live, other=0.0)) * to_log2
+    log2_p = shifted + (below_top - tl.load(log_sum + rows, live, other=0.0) * LOG2_E)[:, None]
+    logits = shifted * (1 / to_log2) + tile_top[:, None]
+    at_target = columns[None, :] == tl.load(targets + rows, live, other=-1).to(tl.int32)[:, None]
+    gradient = _logit_gradient(
+        log2_p, logits, at_target, rows, live, entropy, of_logprobs, of_entropy,
+        softcap, inverse_temperature, out.dtype.element_ty,
+    )  # fmt: skip
+    tl.store(out + offsets, gradient, live[:, None])
