@@ -1,0 +1,9 @@
+"""FEST: reinforcement learning with verifiable rewards, guided by a few demonstrations.
+
+Public: the `fest-fast` command, `InputError`, and the names in `fest_fast.verifier.__all__`. Every other
+module is private. Nothing heavy is imported here, because the verifier's workers import this package.
+"""
+
+from .errors import InputError
+
+__all__ = ["InputError"]

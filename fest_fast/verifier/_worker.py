@@ -1,0 +1,69 @@
+"""A worker's main program: a JSON line in for each job, a JSON line out for each outcome."""
+
+import faulthandler
+import json
+import math
+import os
+import pkgutil
+import resource
+import sys
+from collections.abc import Callable
+
+from ._pool import Outcome
+
+_MATH_MEMORY = 2 * 2**30
+
+
+def _math_verify() -> Callable[[str, str], float]:
+    from math_verify import parse, verify
+
+    def grade(response: str, answer: str) -> float:
+        # Its own timeouts are signals, which cannot interrupt arithmetic on huge integers. The pool's can.
+        gold, given = parse(f"${answer}$", parsing_timeout=None), parse(response, parsing_timeout=None)
+        return float(verify(gold, given, timeout_seconds=None))
+
+    grade(r"\boxed{\frac{1}{2}}", "0.5")  # builds its parsers outside any job's time
+    resource.setrlimit(resource.RLIMIT_DATA, (_MATH_MEMORY, _MATH_MEMORY))
+    return grade
+
+
+def _load(function: str) -> Callable[[str, str], float]:
+    grade = _math_verify() if function == "math" else pkgutil.resolve_name(function)
+    if not callable(grade):
+        raise TypeError(f"it is a {type(grade).__name__}, not a function")
+    return grade
+
+
+def _failure(error: BaseException) -> Outcome:
+    return Outcome(failure="error", reason=f"{type(error).__name__}: {error}"[:300])
+
+
+def _attempt(grade: Callable[[str, str], float], response: str, answer: str) -> Outcome:
+    try:
+        reward = float(grade(response, answer))
+    except Exception as error:
+        return _failure(error)
+    return Outcome(reward) if math.isfinite(reward) else _failure(ValueError(f"the reward is {reward}"))
+
+
+def main(function: str, timeout: float) -> None:
+    # Private copies of the pipes, so that a function which prints or reads cannot garble them.
+    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
+    for standard in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), standard)
+    try:
+        grade = _load(function)
+    except Exception as error:
+        print(json.dumps(_failure(error)), file=replies)
+        return
+    print(json.dumps(Outcome()), file=replies)
+    for line in requests:
+        # Ends this process even inside C code, should the trainer be killed and so not kill it.
+        faulthandler.dump_traceback_later(timeout + 2, exit=True)
+        outcome = _attempt(grade, *json.loads(line))
+        faulthandler.cancel_dump_traceback_later()
+        print(json.dumps(outcome), file=replies)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], float(sys.argv[2]))

@@ -1,0 +1,29 @@
+"""Reward functions for the tests. Workers import this, so it stays light."""
+
+import os
+import sys
+import time
+import zlib
+
+
+def coin(response, answer):
+    """Right about a third of the time, so that groups are all wrong, mixed, and sometimes all right."""
+    return zlib.crc32(f"{response} {answer}".encode()) % 3 == 0
+
+
+def starts_right(response, answer):
+    return response.split()[:1] == [answer]
+
+
+def obey(response, answer):
+    """Does what the response says."""
+    print("noise")
+    if response == "hang":
+        time.sleep(600)
+    if response == "die":
+        os._exit(7)
+    if response == "raise":
+        raise KeyError(answer)
+    if response == "torch?":
+        return "torch" in sys.modules
+    return time.monotonic() if response == "clock" else float(response)
