@@ -22,6 +22,7 @@ from fest_kernels._triton import tiles
 from fest_kernels._triton.backend import TritonBackend
 
 SHARED_MEMORY = {80: 166_912, 86: 101_376, 90: 232_448}  # bytes for one block
+MATRIX_KERNELS = ("score_tiles", "recompute_gradient")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Build:
     spilled: int  # bytes of stack and local memory
     shared: int
     instructions: frozenset[str]
+    overlapped: bool  # Hopper's matrix instructions stay in flight across a step of the main loop
 
     @staticmethod
     def of(kernel: Any) -> "Build":
@@ -40,12 +42,22 @@ class Build:
             usage = subprocess.check_output(
                 [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True
             )
-            code = subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, "-c", cubin.name], text=True)
+            code = subprocess.check_output(
+                [triton.knobs.nvidia.nvdisasm.path, "-c", cubin.name], text=True, stderr=subprocess.DEVNULL
+            )
         used = {name: int(count) for name, count in re.findall(r"\b(REG|STACK|LOCAL):(\d+)", usage)}
         instructions = frozenset(re.findall(r"\*/\s+(?:@!?\w+\s+)?([A-Z][A-Z0-9]+)", code))
-        return Build(
-            kernel.name, used["REG"], used["STACK"] + used["LOCAL"], kernel.metadata.shared, instructions
-        )
+        overlapped = "WARPGROUP.DEPBAR.LE gsb0, 0x1" in code
+        spilled = used["STACK"] + used["LOCAL"]
+        return Build(kernel.name, used["REG"], spilled, kernel.metadata.shared, instructions, overlapped)
+
+    def faults(self, arch: int) -> list[str]:
+        checks = {
+            f"spills {self.spilled} bytes": self.spilled > 0,
+            f"needs {self.shared} bytes of shared memory": self.shared > SHARED_MEMORY[arch],
+            "has no HGMMA": arch == 90 and self.name in MATRIX_KERNELS and "HGMMA" not in self.instructions,
+        }
+        return [f"{self.name} {fault}" for fault, found in checks.items() if found]
 
 
 @contextmanager
@@ -68,6 +80,7 @@ def compiling_for(arch: int) -> Iterator[list[Any]]:
         patch.object(triton.runtime.driver, "_active", driver),
         patch.object(JITFunction, "run", compile_only),
         patch.object(tiles, "gpu_of", lambda device: tiles.Gpu(arch, multiprocessors=132)),
+        patch.object(_schemes, "multiply_into"),  # cuBLAS's part; torch 2.11 cannot run it on shapes alone
     ):
         yield compiled
 

@@ -1,5 +1,6 @@
 """Launches the Triton kernels on one chunk of tokens."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -13,8 +14,12 @@ from . import tiles
 from .matrix_kernels import INTERPRETED, kept_to_gradient, recompute_gradient, score_tiles
 from .token_kernels import clip_ratios, merge_tiles, sum_sequences
 
-_ALIGNMENT = 16  # what descriptors ask of addresses in bytes, and Triton's specialisation of strides
+# Triton specialises a kernel on addresses and strides that 16 divides: ours always are.
+_ALIGNMENT = 16
 _TOKEN_BLOCK = 1024
+
+if INTERPRETED:  # numpy remarks on the overflows in a tile's padding, which nothing reads
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module="triton.runtime.interpreter")
 
 
 def check_device(device: torch.device) -> None:
@@ -32,7 +37,7 @@ class TritonBackend(Backend):
     most_rows = 4096  # enough to hide the traffic to the fp32 weight gradient
 
     def __init__(self, head: Head, tokens: int, kind: Pass, workspace_bytes: int | None) -> None:
-        self._tile = tiles.tile_for(head, kind, tokens)
+        self._gpu, self._tile = tiles.gpu_of(head.weight.device), tiles.tile_for(head, kind, tokens)
         self._column_tiles = triton.cdiv(len(head.weight), self._tile.columns)
         self._summaries = 0 if kind is Pass.RECOMPUTE else 3 * self._column_tiles
         self._padded_vocab = 0 if kind is Pass.SCORE else self._column_tiles * self._tile.columns
@@ -52,7 +57,7 @@ class TritonBackend(Backend):
 
     def score(self, hidden: Tensor, targets: Tensor, out: Scores) -> None:
         tokens = len(hidden)
-        kept = self._as_tiles(self._kept[:tokens]) if self.kind is Pass.KEEP else None
+        kept = self._as_tiles(self._kept[:tokens], *self._tile[:2]) if self.kind is Pass.KEEP else None
         self._multiply(
             score_tiles,
             hidden,
@@ -79,7 +84,8 @@ class TritonBackend(Backend):
         tokens = len(hidden)
         per_token = (targets, scores.entropy, scores.top, scores.log_sum, *upstream)
         if self.kind is Pass.RECOMPUTE:
-            self._multiply(recompute_gradient, hidden, *per_token, self._as_tiles(self._gradient[:tokens]))
+            out = self._as_tiles(self._gradient[:tokens], *self._tile[:2])
+            self._multiply(recompute_gradient, hidden, *per_token, out)
         else:
             rows = self._tile.rows if INTERPRETED else 4096 // self._tile.columns
             kept_to_gradient[(self._column_tiles, triton.cdiv(tokens, rows))](
@@ -116,27 +122,29 @@ class TritonBackend(Backend):
 
     @staticmethod
     def readable(matrix: Tensor) -> Tensor:
-        """A descriptor needs unbroken rows that start on 16-byte boundaries."""
-        (count, width), step = matrix.shape, _ALIGNMENT // matrix.element_size()
-        aligned = matrix.data_ptr() % _ALIGNMENT == 0 and matrix.stride(0) % step == 0
+        """Rows must be unbroken and aligned. A copy's rows are padded with zeros, which are read."""
+        count, width = matrix.shape
+        aligned = all(size % _ALIGNMENT == 0 for size in (matrix.data_ptr(), matrix.stride(0), width))
         if aligned and matrix.stride(1) == 1 and matrix.stride(0) >= width:
             return matrix
-        return matrix.new_empty((count, round_up(width, step)))[:, :width].copy_(matrix)
+        return matrix.new_zeros((count, round_up(width, _ALIGNMENT)))[:, :width].copy_(matrix)
 
-    def _as_tiles(self, matrix: Tensor) -> TensorDescriptor:
-        return TensorDescriptor.from_tensor(matrix, [self._tile.rows, self._tile.columns])
+    def _as_tiles(self, matrix: Tensor, rows: int, columns: int) -> TensorDescriptor | tuple[Tensor, int]:
+        if self._gpu.arch < 90:
+            return matrix, matrix.stride(0)
+        return TensorDescriptor.from_tensor(matrix, [rows, columns])
 
     def _multiply(self, kernel: Any, hidden: Tensor, *arguments: Any, **keywords: Any) -> None:
         tile, (weight, bias, softcap, temperature) = self._tile, self.head
         count = triton.cdiv(len(hidden), tile.rows) * self._column_tiles
-        kernel[(min(count, tile.programs * tiles.gpu_of(hidden.device).multiprocessors),)](
-            TensorDescriptor.from_tensor(hidden, [tile.rows, tile.depth]),
-            TensorDescriptor.from_tensor(weight, [tile.columns, tile.depth]),
+        kernel[(min(count, tile.programs * self._gpu.multiprocessors),)](
+            self._as_tiles(hidden, tile.rows, tile.depth),
+            self._as_tiles(weight, tile.columns, tile.depth),
             bias,
             *arguments,
             tokens=len(hidden),
             vocab=weight.shape[0],
-            width=weight.shape[1],
+            width=round_up(weight.shape[1], _ALIGNMENT),
             softcap=softcap,
             inverse_temperature=1 / temperature,
             ROWS=tile.rows,
@@ -145,5 +153,6 @@ class TritonBackend(Backend):
             GROUP=tile.group,
             num_warps=tile.warps,
             num_stages=tile.stages,
+            enable_fp_fusion=True,  # off by default from Triton 3.10
             **keywords,
         )

@@ -17,7 +17,11 @@ LOG2_E = tl.constexpr(1.4426950408889634)
 LN_2 = tl.constexpr(0.6931471805599453)
 IMPOSSIBLE = tl.constexpr(IMPOSSIBLE_LOGIT)
 
-_SIZES = ["tokens", "vocab", "width"]
+# Hopper gets descriptors from the host. Ampere gets (pointer, row stride): it emulates descriptors, and
+# pipelines their loads only if they are made in the kernel, where the alignment is known.
+Matrix = tl.tensor_descriptor | tl.tuple
+
+_SIZES = ["tokens", "vocab"]
 _PER_TOKEN = ["targets", "entropy", "top", "log_sum", "of_logprobs", "of_entropy"]
 
 
@@ -31,11 +35,34 @@ def _tile_at(index: tl.tensor, row_tiles: tl.tensor, column_tiles: tl.tensor, GR
 
 
 @triton.jit
-def _tanh(x: tl.tensor) -> tl.tensor:
-    # The hardware's tanh has 11 good bits. This form cancels near 0, where the series takes over.
+def _descriptor(
+    matrix: "Matrix", rows: tl.tensor, columns: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+) -> tl.tensor_descriptor:
+    if isinstance(matrix, tl.tuple):
+        return tl.make_tensor_descriptor(matrix[0], [rows, columns], [matrix[1], 1], [ROWS, COLUMNS])
+    else:
+        return matrix
+
+
+@triton.jit
+def _columns(COLUMNS: tl.constexpr) -> tuple:
+    """A tile's column numbers, as the sum of two parts.
+
+    In a tensor core's layout a thread has just two values of the second, and the first is a constant in
+    the code. Comparing whole numbers instead pins 64 registers, and the largest tile then spills.
+    """
+    columns = tl.arange(0, COLUMNS)[None, :]
+    return columns & -8, columns & 7
+
+
+@triton.jit
+def _capped(logits: tl.tensor, cap: tl.tensor) -> tl.tensor:
+    """cap * tanh(logits / cap). The hardware's tanh has only 11 good bits."""
+    x = tl.abs(logits) * (1 / cap)
     square = x * x
-    series = x * (1 + square * (-1 / 3 + square * (2 / 15 - square * (17 / 315))))
-    return tl.where(square < 0.04, series, 1 - 2 / (tl.exp2(tl.minimum(x, 20.0) * (2 * LOG2_E)) + 1))
+    series = logits * (1 + square * (-1 / 3 + square * (2 / 15 - square * (17 / 315))))
+    size = cap - 2 * cap / (tl.exp2(x * (2 * LOG2_E)) + 1)  # cancels near 0, where the series is exact
+    return tl.where(x < 0.2, series, tl.where(logits < 0, -size, size))
 
 
 @triton.jit
@@ -54,7 +81,9 @@ def _logits(
 ) -> tl.tensor:
     """One tile, before the temperature. Descriptors read zeros beyond an edge."""
     logits = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for step in range(tl.cdiv(width, DEPTH)):
+    steps = tl.cdiv(width, DEPTH)
+    tl.assume(steps > 0)  # or the epilogue is compiled twice
+    for step in range(steps):
         left = hidden.load([first_row, step * DEPTH])
         right = weight.load([first_column, step * DEPTH])
         if INTERPRETED:
@@ -64,13 +93,12 @@ def _logits(
             logits = tl.dot(left, right.T, logits, input_precision="tf32x3")
         else:
             logits = tl.dot(left, right.T, logits)
-    columns = tl.arange(0, COLUMNS)
-    inside = columns < vocab - first_column
     if bias is not None:
-        logits += tl.load(bias + first_column + columns, inside, other=0.0)[None, :]
+        columns = first_column + tl.arange(0, COLUMNS)
+        logits += tl.load(bias + columns, columns < vocab, other=0.0)[None, :]
     if softcap is not None:
-        logits = softcap * _tanh(logits * (1 / softcap))
-    return tl.where(inside[None, :], logits, IMPOSSIBLE)
+        logits = _capped(logits, softcap)
+    return logits
 
 
 @triton.jit
@@ -94,8 +122,9 @@ def _logit_gradient(
     gradient = tl.exp2(log2_p) * (base[:, None] - (by_entropy * LN_2)[:, None] * log2_p)
     gradient = tl.where(at_target, gradient + by_logprob[:, None], gradient)
     if softcap is not None:
-        tanh = tl.maximum(logits * (1 / softcap), -1.0)
-        gradient *= 1 - tanh * tanh
+        # 1 - tanh^2, factored so that it keeps its digits near the cap.
+        size = tl.minimum(tl.abs(logits), softcap)
+        gradient *= (softcap - size) * (softcap + size) * (1 / (softcap * softcap))
     if INTERPRETED and DTYPE == tl.bfloat16:  # noqa: SIM300
         bits = gradient.to(tl.uint32, bitcast=True)
         return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(tl.uint16).to(DTYPE, bitcast=True)
@@ -105,15 +134,15 @@ def _logit_gradient(
 
 @triton.jit(do_not_specialize=[*_SIZES, "bias", "targets", "target_logits"])
 def score_tiles(
-    hidden: tl.tensor_descriptor,
-    weight: tl.tensor_descriptor,
+    hidden: "Matrix",
+    weight: "Matrix",
     bias: tl.tensor | None,
     targets: tl.tensor,
     target_logits: tl.tensor,
     tile_tops: tl.tensor,
     tile_sums: tl.tensor,
     tile_moments: tl.tensor,
-    kept: tl.tensor_descriptor | None,
+    kept: "Matrix | None",
     tokens: tl.tensor,
     vocab: tl.tensor,
     width: tl.tensor,
@@ -130,6 +159,12 @@ def score_tiles(
     `kept` receives s. It is near 0 wherever p matters, so fp16 holds it far better than 16-bit logits would.
     """
     row_tiles, column_tiles = tl.cdiv(tokens, ROWS), tl.cdiv(vocab, COLUMNS)
+    hidden = _descriptor(hidden, tokens, width, ROWS, DEPTH)
+    weight = _descriptor(weight, vocab, width, COLUMNS, DEPTH)
+    if kept is not None:
+        kept = _descriptor(kept, tokens, column_tiles * COLUMNS, ROWS, COLUMNS)
+    coarse, fine = _columns(COLUMNS)
+    to_log2 = inverse_temperature * LOG2_E
     # Flattened, the next tile's loads run during this tile's softmax.
     for index in tl.range(tl.program_id(0), row_tiles * column_tiles, tl.num_programs(0), flatten=True):
         row_tile, column_tile = _tile_at(index, row_tiles, column_tiles, GROUP)
@@ -139,26 +174,29 @@ def score_tiles(
         )
         rows = first_row + tl.arange(0, ROWS)
         live = rows < tokens
-
         target = tl.load(targets + rows, live, other=-1).to(tl.int32) - first_column
-        chosen = tl.sum(tl.where(tl.arange(0, COLUMNS)[None, :] == target[:, None], logits, 0.0), 1)
-        tl.store(target_logits + rows, chosen, (target >= 0) & (target < COLUMNS))
 
+        # Only the last tile needs this, but under a branch ptxas waits after every matrix instruction.
+        logits = tl.where(coarse < vocab - first_column - fine, logits, IMPOSSIBLE)
         top = tl.max(logits, 1)
-        shifted = (logits - top[:, None]) * (inverse_temperature * LOG2_E)
-        powers = tl.exp2(shifted)
-        slots = column_tile * tile_stride + rows
-        tl.store(tile_tops + slots, top, live)
-        tl.store(tile_sums + slots, tl.sum(powers, 1), live)
-        tl.store(tile_moments + slots, tl.sum(powers * shifted, 1), live)
+        shifted = (logits - top[:, None]) * to_log2
         if kept is not None:
             kept.store([first_row, first_column], shifted.to(kept.dtype))
+        chosen = tl.sum(tl.where(coarse == target[:, None] - fine, shifted, 0.0), 1)
+        powers = tl.exp2(shifted)
+        total, moment = tl.sum(powers, 1), tl.sum(powers * shifted, 1)
+
+        slots = column_tile * tile_stride + rows
+        tl.store(tile_tops + slots, top, live)
+        tl.store(tile_sums + slots, total, live)
+        tl.store(tile_moments + slots, moment, live)
+        tl.store(target_logits + rows, top + chosen / to_log2, (target >= 0) & (target < COLUMNS))
 
 
 @triton.jit(do_not_specialize=[*_SIZES, *_PER_TOKEN, "bias"])
 def recompute_gradient(
-    hidden: tl.tensor_descriptor,
-    weight: tl.tensor_descriptor,
+    hidden: "Matrix",
+    weight: "Matrix",
     bias: tl.tensor | None,
     targets: tl.tensor,
     entropy: tl.tensor,
@@ -166,7 +204,7 @@ def recompute_gradient(
     log_sum: tl.tensor,
     of_logprobs: tl.tensor,
     of_entropy: tl.tensor,
-    out: tl.tensor_descriptor,
+    out: "Matrix",
     tokens: tl.tensor,
     vocab: tl.tensor,
     width: tl.tensor,
@@ -177,8 +215,12 @@ def recompute_gradient(
     DEPTH: tl.constexpr,
     GROUP: tl.constexpr,
 ) -> None:
-    """Makes each tile of logits again, and stores only its gradient."""
+    """Makes each tile of logits again, and stores only its gradient. Columns from V on are junk."""
     row_tiles, column_tiles = tl.cdiv(tokens, ROWS), tl.cdiv(vocab, COLUMNS)
+    hidden = _descriptor(hidden, tokens, width, ROWS, DEPTH)
+    weight = _descriptor(weight, vocab, width, COLUMNS, DEPTH)
+    out = _descriptor(out, tokens, column_tiles * COLUMNS, ROWS, COLUMNS)
+    coarse, fine = _columns(COLUMNS)
     for index in tl.range(tl.program_id(0), row_tiles * column_tiles, tl.num_programs(0), flatten=True):
         row_tile, column_tile = _tile_at(index, row_tiles, column_tiles, GROUP)
         first_row, first_column = row_tile * ROWS, column_tile * COLUMNS
@@ -188,11 +230,11 @@ def recompute_gradient(
         rows = first_row + tl.arange(0, ROWS)
         live = rows < tokens
 
-        shifted = logits - tl.load(top + rows, live, other=-IMPOSSIBLE)[:, None]
+        shifted = logits - tl.load(top + rows, live, other=0.0)[:, None]
         log2_sum = tl.load(log_sum + rows, live, other=0.0) * LOG2_E
         log2_p = shifted * (inverse_temperature * LOG2_E) - log2_sum[:, None]
         target = tl.load(targets + rows, live, other=-1).to(tl.int32) - first_column
-        at_target = tl.arange(0, COLUMNS)[None, :] == target[:, None]
+        at_target = coarse == target[:, None] - fine
         gradient = _logit_gradient(
             log2_p, logits, at_target, rows, live, entropy, of_logprobs, of_entropy,
             softcap, inverse_temperature, out.dtype,

@@ -1,0 +1,78 @@
+"""What a host trainer may wrap around the kernels."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+import fest_kernels
+
+from .cases import DEVICE, FUNCTIONS, make_case
+
+every_function = pytest.mark.parametrize("function", FUNCTIONS)
+
+
+@every_function
+def test_autocast_multiplies_in_its_type_and_returns_fp32(backend, function):
+    case = make_case()
+    outputs, gradients = case.run(fest_kernels, function, torch.bfloat16, backend=backend)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        actual = case.run(fest_kernels, function, backend=backend)
+    torch.testing.assert_close(actual, (outputs, [x.float() for x in gradients]), rtol=0, atol=0)
+
+
+@every_function
+def test_compiles_into_one_graph_for_every_length(backend, function):
+    torch.compiler.reset()
+    compiled = None
+    for tokens in (37, 53):
+        case = make_case(tokens, bias=True, softcap=9.0)
+        compiled = compiled or torch.compile(type(case).forward, fullgraph=True, dynamic=True)
+        leaves = case.leaves()
+        with torch.compiler.set_stance("default" if tokens == 37 else "fail_on_recompile"):
+            outputs, scalar = compiled(case, fest_kernels, function, *leaves, backend=backend)
+        actual = list(outputs), list(torch.autograd.grad(scalar, leaves))
+        torch.testing.assert_close(actual, case.run(fest_kernels, function, backend=backend))
+
+
+@every_function
+def test_works_under_activation_checkpointing(backend, function):
+    case = make_case()
+    leaves = case.leaves()
+    _, scalar = checkpoint(
+        case.forward, fest_kernels, function, *leaves, backend=backend, use_reentrant=False
+    )
+    _, expected = case.run(fest_kernels, function, backend=backend)
+    torch.testing.assert_close(list(torch.autograd.grad(scalar, leaves[:2])), expected)
+
+
+def test_the_manuals_example_gives_the_full_logits_gradient():
+    from tests.tiny import tiny_model
+
+    page = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
+    code = re.search(r"## In another trainer.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    assert len(code.splitlines()) <= 10
+    exec(code, example := {})
+    model, ids = tiny_model("qwen2").to(DEVICE), torch.randint(20, (2, 6), device=DEVICE)
+    mask = torch.tensor([[0, 0, 1, 1, 1, 1], [0, 1, 1, 1, 0, 0]], device=DEVICE).bool()
+    advantages = torch.tensor([1.0, -2.0], device=DEVICE)
+    logprobs = model(ids).logits[:, :-1].log_softmax(-1).gather(-1, ids[:, 1:, None])[..., 0]
+    plain = -(logprobs * advantages[:, None])[mask[:, 1:]].mean()
+    ours = example["policy_loss"](model, ids, torch.ones_like(ids), mask, logprobs.detach(), advantages)
+    parameters = list(model.parameters())
+    torch.testing.assert_close(torch.autograd.grad(ours, parameters), torch.autograd.grad(plain, parameters))
+
+
+@pytest.mark.gpu
+@every_function
+def test_the_host_never_waits_for_the_gpu(function):
+    case = make_case(5000, 64, 1000, torch.bfloat16)
+    expected = case.run(fest_kernels, function)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        actual = case.run(fest_kernels, function)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    torch.testing.assert_close(actual, expected)
