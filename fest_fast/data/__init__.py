@@ -1,0 +1,1 @@
+"""Private. Files become examples, examples become token ids, and those become endless streams."""
