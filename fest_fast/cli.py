@@ -1,0 +1,63 @@
+"""The `fest-fast` command."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from .errors import InputError, RunError
+
+_RECIPE_HELP = "a TOML file, or one of ours by name: quickstart, fest-grpo, fest-dpo, grpo"
+_FLAGS_HELP = "Any key of the recipe can follow as a flag, such as --steps 20 --optim.lr 2e-5."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return _reporting(lambda: _dispatch(list(sys.argv[1:] if arguments is None else arguments)))
+
+
+def _dispatch(arguments: list[str]) -> int:
+    parser = _Parser(prog="fest-fast", description="Reinforcement learning with a few demonstrations.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    train = commands.add_parser("train", help="run or resume training", epilog=_FLAGS_HELP)
+    train.add_argument("recipe", help=_RECIPE_HELP)
+    train.add_argument("flags", nargs=argparse.REMAINDER, metavar="--section.key VALUE")
+    train.set_defaults(run=_train)
+
+    options = parser.parse_args(arguments)
+    if {"-h", "--help"} & set(getattr(options, "flags", ())):
+        parser.parse_args([options.command, "--help"])
+    return options.run(options)
+
+
+# Commands import what they need as they start, so that --help does not wait for torch.
+def _train(options: argparse.Namespace) -> int:
+    from .ranks import Ranks
+    from .recipe_file import load_recipe
+
+    def run() -> int:
+        with ranks.failing_together():
+            recipe = load_recipe(options.recipe, options.flags)
+        from .launch import train
+
+        train(recipe, ranks)
+        return 0
+
+    with Ranks() as ranks:
+        return _reporting(run)
+
+
+def _reporting(command: Callable[[], int]) -> int:
+    try:
+        return command()
+    except (InputError, RunError, OSError) as error:
+        print(f"fest-fast: {error}", file=sys.stderr, flush=True)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("fest-fast: interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,46 @@
+"""The one place where text becomes token ids, so that the engine and the trainer see the same ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jinja2 import TemplateError
+
+from ..errors import InputError
+
+_THINK = "<think>"
+
+
+class Codec:
+    def __init__(self, tokenizer: Any, stop_ids: Sequence[int], system_prompt: str) -> None:
+        """A demo ends with `stop_ids[0]`; a rollout may end with any of them."""
+        self.tokenizer, self.stop_ids, self._system_prompt = tokenizer, list(stop_ids), system_prompt
+        self.has_template = bool(tokenizer.chat_template)
+
+    def prompt_ids(self, problems: Sequence[str]) -> list[list[int]]:
+        # A template writes its own BOS; plain text needs the tokenizer's.
+        texts = [self._render(problem) for problem in problems]
+        return self.tokenizer(texts, add_special_tokens=not self.has_template)["input_ids"]
+
+    def demo_ids(self, problem: str, demo: str) -> list[int]:
+        _, opened, after = self._render(problem).rpartition(_THINK)
+        if opened and not after.strip() and demo.lstrip().startswith(_THINK):
+            demo = demo.lstrip().removeprefix(_THINK).removeprefix(after)
+        ids = self.tokenizer(demo, add_special_tokens=False)["input_ids"]
+        while ids and ids[-1] in self.stop_ids:
+            ids.pop()
+        return [*ids, self.stop_ids[0]]
+
+    def response_text(self, ids: list[int]) -> str:
+        """Ids beyond the tokenizer, where a model pads its vocabulary, decode to nothing."""
+        body = ids[:-1] if ids[-1] in self.stop_ids else ids
+        return self.tokenizer.decode(body, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+    def _render(self, problem: str) -> str:
+        if not self.has_template:
+            return f"{self._system_prompt}\n\n{problem}\n" if self._system_prompt else f"{problem}\n"
+        messages = [{"role": "system", "content": self._system_prompt}] if self._system_prompt else []
+        messages.append({"role": "user", "content": problem})
+        try:
+            return self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        except TemplateError as error:
+            raise InputError(f"the model's chat template refuses the prompt: {error}") from None

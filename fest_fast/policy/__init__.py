@@ -1,0 +1,1 @@
+"""Private. The transformers model: loading, packing, attention, scoring and updating."""

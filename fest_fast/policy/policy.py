@@ -1,0 +1,145 @@
+"""The verbs that methods are written in. They hide packing, micro-batches and the kernels."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fest_kernels import grpo_loss, sequence_logratios, token_logprobs
+
+from ..batch import Trace
+from ..recipe import Recipe
+from ..tally import Tally
+from .attention import hidden_states
+from .packing import MicroBatch, micro_batches
+
+# Takes R of some traces, and their places in the list that the verb was given.
+OfRatios = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass
+class Report:
+    """What a pass with gradient saw. It stays on the device until it is read."""
+
+    tokens: int
+    ratios: Tensor  # [S]: R of each trace, where the pass needed it
+    entropy: Tensor  # summed over tokens
+    clipped: Tensor | None  # how many tokens the clip took the gradient from
+
+    def add_to(self, tally: Tally, stream: str) -> None:
+        tally.add_share(f"{stream}/entropy", float(self.entropy), self.tokens)
+        if self.clipped is not None:
+            tally.add_share(f"{stream}/clip_fraction", float(self.clipped), self.tokens)
+
+
+class Policy:
+    def __init__(self, model: Any, reference: Any | None, recipe: Recipe) -> None:
+        self.model, self._reference, self._loss = model, reference, recipe.loss
+        self.device: torch.device = model.lm_head.weight.device
+        self.micro_batch_tokens = int(recipe.optim.micro_batch_tokens)
+        self._options: dict[str, Any] = {
+            "temperature": recipe.rollout.temperature,
+            "backend": recipe.model.kernels,
+        }
+
+    def logprobs(self, traces: Sequence[Trace]) -> list[Tensor]:
+        """Of each response token, without gradient."""
+        return self._logprobs(self.model, traces)
+
+    def score_old(self, traces: Sequence[Trace]) -> None:
+        """Keeps their log-probs under the present weights, for updates that come after those have moved."""
+        for trace, logprobs in zip(traces, self.logprobs(traces), strict=True):
+            trace.old_logprobs = logprobs
+
+    @torch.no_grad()
+    def logratios(self, traces: Sequence[Trace]) -> Tensor:
+        """R of each trace, without gradient."""
+        self._score_reference(traces)
+        ratios = torch.zeros(len(traces), device=self.device)
+        for batch, hidden in self._passes(self.model, traces):
+            ratios[batch.which] = self._ratios(batch, hidden)[0]
+        return ratios
+
+    def policy_gradient(
+        self, traces: Sequence[Trace], advantages: Tensor | OfRatios, scale: float, entropy_scale: float
+    ) -> Report:
+        """Backward of -scale * sum(min(rho * A, clip(rho) * A)) - entropy_scale * sum(H), over tokens.
+
+        There is one advantage a trace. If it depends on R, the backbone still runs only once.
+        """
+        if callable(advantages):
+            self._score_reference(traces)
+        report = self._new_report(traces)
+        low, high = self._loss.clip_low, self._loss.clip_high
+        for batch, hidden in self._passes(self.model, traces):
+            if callable(advantages):
+                with torch.no_grad():
+                    ratios = report.ratios[batch.which] = self._ratios(batch, hidden)[0]
+                    per_token = batch.per_token(advantages(ratios, batch.which))
+            else:
+                per_token = batch.per_token(advantages[batch.which])
+            old = _joined([trace.old_logprobs for trace in batch.traces])
+            inputs = (hidden, self.model.lm_head.weight, batch.targets)
+            out = grpo_loss(*inputs, old, per_token, low, high, scale, entropy_scale, **self._options)
+            out.loss.backward()
+            report.entropy += out.entropy.sum()
+            if old is not None:
+                rho = (out.logprobs - old).exp()
+                report.clipped += (
+                    (per_token > 0) & (rho > 1 + high) | (per_token < 0) & (rho < 1 - low)
+                ).sum()
+        return report
+
+    def ratio_gradient(self, traces: Sequence[Trace], loss: OfRatios, entropy_scale: float) -> Report:
+        """Backward of loss(R) - entropy_scale * sum(H). `loss` must be a sum of one term a trace."""
+        self._score_reference(traces)
+        report = self._new_report(traces)
+        report.clipped = None
+        for batch, hidden in self._passes(self.model, traces):
+            ratios, entropy = self._ratios(batch, hidden)
+            (loss(ratios, batch.which) - entropy_scale * entropy.sum()).backward()
+            report.ratios[batch.which] = ratios.detach()
+            report.entropy += entropy.detach().sum()
+        return report
+
+    def likelihood_gradient(self, demos: Sequence[Trace], weights: Tensor) -> None:
+        """Backward of -sum(weight * log p). At rho = 1 that is the policy gradient, at three products."""
+        self.policy_gradient(demos, weights, scale=1.0, entropy_scale=0.0)
+
+    def _passes(self, model: Any, traces: Sequence[Trace]) -> Iterator[tuple[MicroBatch, Tensor]]:
+        for batch in micro_batches(traces, self.micro_batch_tokens, self.device):
+            yield batch, hidden_states(model, batch)
+
+    @torch.no_grad()
+    def _logprobs(self, model: Any, traces: Sequence[Trace]) -> list[Tensor]:
+        scored: dict[Trace, Tensor] = {}
+        for batch, hidden in self._passes(model, traces):
+            logprobs, _ = token_logprobs(hidden, model.lm_head.weight, batch.targets, **self._options)
+            scored.update(zip(batch.traces, batch.per_trace(logprobs), strict=True))
+        return [scored[trace] for trace in traces]
+
+    def _score_reference(self, traces: Sequence[Trace]) -> None:
+        missing = [trace for trace in traces if trace.ref_logprobs is None]
+        for trace, logprobs in zip(missing, self._logprobs(self._reference, missing), strict=True):
+            trace.ref_logprobs = logprobs
+
+    def _ratios(self, batch: MicroBatch, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """R and the summed entropy of each trace."""
+        reference = _joined([trace.ref_logprobs for trace in batch.traces])
+        assert reference is not None
+        inputs = (hidden, self.model.lm_head.weight, batch.targets)
+        ratios, entropy = sequence_logratios(*inputs, reference, batch.response_bounds, True, **self._options)
+        return ratios, entropy
+
+    def _new_report(self, traces: Sequence[Trace]) -> Report:
+        entropy, clipped = (torch.zeros((), dtype=torch.float64, device=self.device) for _ in range(2))
+        tokens = sum(len(trace.response) for trace in traces)
+        return Report(tokens, torch.zeros(len(traces), device=self.device), entropy, clipped)
+
+
+def _joined(pieces: list[Tensor | None]) -> Tensor | None:
+    present = [piece for piece in pieces if piece is not None]
+    assert len(present) in (0, len(pieces)), "traces with and without stored log-probs were mixed"
+    return torch.cat(present) if present else None

@@ -1,0 +1,73 @@
+"""Holds one setting's value to its declared type, and reads one from the command line."""
+
+import json
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+_RANGES: dict[str, Callable[[float], bool]] = {
+    "1 or more": lambda x: x >= 1,
+    "0 or more": lambda x: 0 <= x < math.inf,
+    "above 0": lambda x: 0 < x < math.inf,
+    "above 0, or inf": lambda x: x > 0,
+}
+_NAMES = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
+
+
+def conform(value: Any, kind: Any) -> Any:
+    """`value` as a `kind`, or None if it is not one. Only a whole number converts, to a float."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Union:
+        return next((found for part in parts if (found := conform(value, part)) is not None), None)
+    if origin is Literal:
+        return value if isinstance(value, str) and value in parts else None
+    if origin is Annotated:
+        number = conform(value, parts[0])
+        return number if number is not None and _RANGES[parts[1]](number) else None
+    if origin is tuple:
+        if not isinstance(value, list | tuple) or len(value) != len(parts):
+            return None
+        items = tuple(map(conform, value, parts))
+        return None if None in items else items
+    if kind is float and type(value) is int:
+        return float(value)
+    return value if type(value) is kind else None
+
+
+def describe(kind: Any) -> str:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Union:
+        return " or ".join(map(describe, parts))
+    if origin is Literal:
+        return " or ".join(map(as_toml, parts))
+    if origin is Annotated:
+        return f"{describe(parts[0])} ({parts[1]})"
+    if origin is tuple:
+        return f"a list of {len(parts)}, each {describe(parts[0])}"
+    return _NAMES[kind]
+
+
+def from_words(words: list[str], kind: Any) -> Any:
+    """What the words after a flag mean. A list may be `1 2 3`, `1,2,3` or `[1, 2, 3]`."""
+    if get_origin(kind) is tuple:
+        return [_scalar(word) for word in " ".join(words).strip("[]()").replace(",", " ").split()]
+    if len(words) != 1:
+        return words
+    return words[0] if kind is str else _scalar(words[0])
+
+
+def as_toml(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_toml, value))}]"
+    if isinstance(value, str | bool):
+        # JSON's escapes are TOML's, but for one character.
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+    return str(value)
+
+
+def _scalar(word: str) -> Any:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(word)
+    return {"true": True, "false": False}.get(word.lower(), word)

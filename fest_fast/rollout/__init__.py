@@ -1,0 +1,1 @@
+"""Private. Samples responses with an engine, and has them graded."""

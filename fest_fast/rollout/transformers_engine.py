@@ -1,0 +1,80 @@
+"""Samples from the policy's own model with transformers' batched `generate`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, LogitsProcessorList
+
+from ..recipe import RolloutSettings
+from .engine import Sample
+
+
+class TransformersEngine:
+    def __init__(self, model: Any, settings: RolloutSettings, stop_ids: list[int]) -> None:
+        self._model, self._settings, self._stop_ids = model, settings, stop_ids
+        self._generation = GenerationConfig(
+            do_sample=True,
+            top_k=0,  # transformers' default is 50
+            use_cache=True,
+            max_new_tokens=settings.max_tokens,
+            eos_token_id=stop_ids,
+            pad_token_id=stop_ids[0],
+        )
+
+    def sample(self, prompts: list[list[int]], seed: int) -> list[list[Sample]]:
+        size, device = int(self._settings.batch_size), self._model.device
+        by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
+        owners = [index for index in by_length for _ in range(self._settings.group_size)]
+        groups: list[list[Sample]] = [[] for _ in prompts]
+        # `generate` fills whatever a config leaves unset from the model's, penalties included.
+        own, self._model.generation_config = self._model.generation_config, self._generation
+        try:
+            with torch.random.fork_rng([device] if device.type == "cuda" else []):
+                torch.manual_seed(seed)
+                for start in range(0, len(owners), size):
+                    batch = owners[start : start + size]
+                    for owner, sample in zip(batch, self._generate([prompts[i] for i in batch]), strict=True):
+                        groups[owner].append(sample)
+        finally:
+            self._model.generation_config = own
+        return groups
+
+    def _generate(self, prompts: list[list[int]]) -> list[Sample]:
+        width, device = max(map(len, prompts)), self._model.device
+        ids = [[self._stop_ids[0]] * (width - len(prompt)) + prompt for prompt in prompts]
+        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+        recorder = _Recorder(self._settings.temperature)
+        output = self._model.generate(
+            input_ids=torch.tensor(ids, device=device),
+            attention_mask=torch.tensor(mask, device=device),
+            logits_processor=LogitsProcessorList([recorder]),
+        )
+        responses = output[:, width:]
+        samples = []
+        for row, logprobs in zip(responses.tolist(), recorder.logprobs(responses).tolist(), strict=True):
+            end = next((n + 1 for n, token in enumerate(row) if token in self._stop_ids), len(row))
+            samples.append(Sample(row[:end], logprobs[:end]))
+        return samples
+
+
+class _Recorder:
+    """Applies the temperature, and keeps the log-prob of each chosen token and of no other."""
+
+    def __init__(self, temperature: float) -> None:
+        self._temperature = temperature
+        self._latest: Tensor | None = None
+        self._chosen: list[Tensor] = []
+
+    def __call__(self, ids: Tensor, logits: Tensor) -> Tensor:
+        self._note(ids)
+        self._latest = (logits / self._temperature).log_softmax(-1)
+        return self._latest
+
+    def logprobs(self, responses: Tensor) -> Tensor:
+        self._note(responses)
+        return torch.cat(self._chosen, dim=1)[:, : responses.shape[1]]
+
+    def _note(self, ids: Tensor) -> None:
+        if self._latest is not None:
+            self._chosen.append(self._latest.gather(1, ids[:, -1:]))

@@ -1,0 +1,1 @@
+"""Private. What a run leaves behind and shows: its folder, metrics, checkpoints and console."""

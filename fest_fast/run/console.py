@@ -1,0 +1,80 @@
+"""What a run shows in the terminal."""
+
+import sys
+import time
+from typing import Any, Self
+
+from tqdm import tqdm
+
+from ..data.streams import Streams
+from ..data.tokens import Codec
+from ..ranks import Ranks
+from ..recipe import Recipe
+
+_BAR = "{bar} {n_fmt}/{total_fmt} steps, {elapsed} gone, {remaining} left{postfix}"
+_COLUMNS = {
+    "reward": "reward {:.3f}",
+    "demos/reward": "on demo prompts {:.3f}",
+    "problems/length": "length {:.0f}",
+    "problems/entropy": "entropy {:.2f}",
+    "w": "w {:.2f}",
+}
+
+
+class Console:
+    def __init__(self, recipe: Recipe, done: int, speaks: bool) -> None:
+        self._recipe, self._done, self._speaks = recipe, done, speaks
+        self._start = time.monotonic()
+        self._live = speaks and sys.stderr.isatty()
+        self._bar = tqdm(total=recipe.steps, initial=done, bar_format=_BAR, disable=not self._live)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def say(self, line: str) -> None:
+        if self._speaks:
+            tqdm.write(line)
+            sys.stdout.flush()
+
+    def introduce(self, ranks: Ranks, streams: Streams, codec: Codec) -> None:
+        recipe, model = self._recipe, self._recipe.model
+        self.say(f"{recipe.method} on {model.path}, into {recipe.out}")
+        lines = [
+            f"{ranks.count} x {ranks.device.type} in {model.dtype}; kernels: {model.kernels}; "
+            f"engine: {recipe.rollout.engine}; micro-batches of {recipe.optim.micro_batch_tokens:,} tokens",
+            *streams.summary,
+        ]
+        if not codec.has_template:
+            lines.append("the tokenizer has no chat template, so prompts are plain text")
+        if (longest := recipe.data.max_prompt_tokens + recipe.rollout.max_tokens) > int(model.max_positions):
+            lines.append(
+                f"warning: sequences may reach {longest:,} tokens, past the model's {model.max_positions:,}"
+            )
+        if self._done:
+            lines.append(f"resuming after step {self._done}")
+        for line in lines:
+            self.say(f"  {line}")
+
+    def show_phase(self, phase: str) -> None:
+        self._bar.set_postfix_str(phase)
+
+    def report(self, metrics: dict[str, Any]) -> None:
+        step, steps = metrics["step"], self._recipe.steps
+        parts = [f"step {step:>{len(str(steps))}}/{steps}"]
+        parts += [text.format(metrics[key]) for key, text in _COLUMNS.items() if metrics.get(key) is not None]
+        parts += [
+            "grad " + " ".join(f"{norm:.3g}" for norm in metrics["grad_norms"]),
+            f"{metrics['seconds']:.1f} s",
+        ]
+        for key in ("skipped_updates", "verifier/timeout", "verifier/error"):
+            parts += [f"{key}: {metrics[key]}"] * bool(metrics[key])
+        if not self._live:  # a log file cannot redraw a bar, so each line carries one
+            elapsed, shape = time.monotonic() - self._start, "[{bar:10}] {remaining} left"
+            parts.append(
+                tqdm.format_meter(step, steps, elapsed, bar_format=shape, ascii=" #", initial=self._done)
+            )
+        self.say("  ".join(parts))
+        self._bar.update()
