@@ -1,4 +1,4 @@
-"""FEST-GRPO (arXiv 2605.15012): L_I + mean over pairs of w * NLL(demo) + PG(-w) - e * Ent(demo-prompt rollouts).
+"""FEST-GRPO (arXiv 2605.15012): L_I + mean over pairs of w * NLL(demo) + PG(-w) - e * Ent(their rollouts).
 
 w = sigmoid(-z) carries no gradient.
 Departures from the authors' code: entropy is a mean over the update, and demo tokens get no entropy bonus.

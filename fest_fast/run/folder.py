@@ -39,7 +39,7 @@ class RunFolder:
         nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(f"out: {nearest} is not a folder that can be written to")
-        if not self._recipe.exists() and any(self.path.glob("[!.]*")):
+        if not self._metrics.exists() and any(self.path.glob("[!.]*")):
             raise InputError(f"{self.path} holds files that are not a run's: pass another --out")
 
     def require_same_run(self, recipe: Recipe) -> None:
@@ -76,11 +76,11 @@ class RunFolder:
         """Drops what was logged after step `done`: those steps are about to be made again."""
         if not self.writes:
             return
-        with writing(self._recipe) as partial:
-            partial.write_text(recipe_text(recipe), encoding="utf-8")
         lines = self._metrics.read_text().splitlines(keepends=True) if self._metrics.exists() else []
         with writing(self._metrics) as partial:
             partial.write_text("".join(lines[:done]))
+        with writing(self._recipe) as partial:
+            partial.write_text(recipe_text(recipe), encoding="utf-8")
         for path in self._rollouts.glob("*.jsonl"):
             if path.stem.isdigit() and int(path.stem) > done:
                 path.unlink()

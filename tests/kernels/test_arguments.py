@@ -63,8 +63,8 @@ def test_bad_arguments_of_one_function_are_named(function, change):
 
 def test_triton_on_the_cpu_asks_for_the_interpreter_and_imports_stay_light():
     result = python(
-        "import sys, torch, fest_kernels; print('transformers' in sys.modules)\n"
-        "fest_kernels.token_logprobs(torch.ones(1, 1), torch.ones(1, 1), torch.tensor([0]), backend='triton')",
+        "import sys, torch, fest_kernels; print('transformers' in sys.modules); x = torch.ones(1, 1)\n"
+        "fest_kernels.token_logprobs(x, x, torch.tensor([0]), backend='triton')",
         TRITON_INTERPRET="0",
     )
     assert result.stdout == "False\n"

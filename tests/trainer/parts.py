@@ -1,0 +1,41 @@
+"""A learner on a tiny model, and made-up groups for it."""
+
+import random
+
+import torch
+
+from fest_fast.batch import Group, Prompt, Rollout, Trace
+from fest_fast.choices import resolve
+from fest_fast.launch import make_learner
+from fest_fast.ranks import Ranks
+from fest_fast.recipe import Recipe
+from fest_fast.verifier import Verdict
+from tests.tiny import tiny_model
+
+
+def tiny_learner(model=None, **changes):
+    """Keys are written with __ for the dot."""
+    model, ranks = model or tiny_model(), Ranks()
+    settings = {"model.dtype": "float32", "rollout.max_tokens": 12, "rollout.max_logprob_gap": float("inf")}
+    settings |= {"rollout.engine": "transformers", "data.max_prompt_tokens": 8}
+    recipe = Recipe().changed(settings | {key.replace("__", "."): value for key, value in changes.items()})
+    return make_learner(resolve(recipe, model.config, ranks.device), ranks, model)
+
+
+def made_up(rewards, seed=0, demos=False):
+    """A group of ragged rollouts for each list of rewards."""
+    draw, groups = random.Random(seed), []
+
+    def ids(most):
+        return [draw.randrange(3, 20) for _ in range(draw.randint(1, most))]
+
+    for group in rewards:
+        prompt, rollouts = ids(6), []
+        for reward in group:
+            response, verdict = ids(12), Verdict(reward >= 1, "function", reward)
+            logprobs = torch.zeros(len(response))
+            rollouts.append(
+                Rollout(prompt, response, engine_logprobs=logprobs, text="", cut_off=False, verdict=verdict)
+            )
+        groups.append(Group(Prompt(prompt, "", Trace(prompt, ids(12)) if demos else None), rollouts))
+    return groups

@@ -1,0 +1,76 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from transformers import AutoConfig
+
+from fest_fast.policy import loading
+from fest_fast.recipe import Recipe
+from fest_fast.recipe_file import SHIPPED, load_recipe, recipe_text
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "betas", "rates"),
+    [
+        ("fest-grpo", (0.005, 0.01, 0.05), (1e-5, 5e-6)),
+        ("fest-dpo", (0.1, 0.01, 0.01), (1e-5, 5e-6)),
+        ("grpo", (0.005, 0.01, 0.05), (5e-6, "constant")),
+    ],
+)
+def test_shipped_recipes_have_the_papers_settings(name, betas, rates):
+    recipe = load_recipe(name)
+    loss, optim, rollout = recipe.loss, recipe.optim, recipe.rollout
+    assert (recipe.method, recipe.steps, recipe.out, recipe.data.shots) == (name, 600, f"runs/{name}", 128)
+    assert (loss.betas, loss.policy_scale, loss.entropy_coef, loss.dpo_coef) == (betas, 4, 1e-4, 0.01)
+    assert (optim.lr, optim.final_lr, optim.decay_steps, optim.updates_per_step) == (*rates, 714, 2)
+    assert (rollout.prompts, rollout.demo_prompts, rollout.group_size, rollout.max_tokens) == (
+        128,
+        128,
+        8,
+        8192,
+    )
+    assert load_recipe("fest-grpo", ["--method", name]) == recipe
+
+
+def test_the_papers_model_gets_the_papers_rope(tiny_folder, monkeypatch):
+    settings = Recipe().changed({"model.path": str(tiny_folder)}).model
+    assert (
+        loading.load_config(settings).rope_parameters
+        == AutoConfig.from_pretrained(tiny_folder).rope_parameters
+    )
+    monkeypatch.setattr(loading, "PAPER_MODEL", str(tiny_folder))
+    config = loading.load_config(settings)
+    assert (config.rope_parameters["rope_theta"], config.max_position_embeddings) == (40_000, 16_384)
+
+
+@pytest.mark.parametrize("flags", ["--loss.betas 1 2 3", "--loss.betas=1,2,3", "--loss.betas [1, 2, 3.0]"])
+def test_a_list_on_the_command_line(flags):
+    assert load_recipe("grpo", flags.split()).loss.betas == (1.0, 2.0, 3.0)
+
+
+def test_a_written_recipe_reads_back_the_same(tmp_path):
+    flags = [
+        "--data.system-prompt",
+        'In \\boxed{} "é" 🙂\n\x7f',
+        "--out",
+        "12",
+        "--optim.max_grad_norm",
+        "inf",
+    ]
+    recipe = load_recipe("quickstart", flags)
+    (tmp_path / "r.toml").write_text("\ufeff" + recipe_text(recipe))
+    assert load_recipe(str(tmp_path / "r.toml")) == recipe
+
+
+def test_the_manual_lists_every_key():
+    listed = re.findall(r"^\| `([\w.]+)` \|", (ROOT / "docs/recipes.md").read_text(), re.MULTILINE)
+    assert listed == list(Recipe().values())
+
+
+def test_the_shipped_problems_are_what_their_script_makes():
+    made = subprocess.check_output([sys.executable, ROOT / "scripts/make_sums.py"], text=True)
+    assert made == (SHIPPED / "sums.jsonl").read_text()

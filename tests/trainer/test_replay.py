@@ -1,0 +1,74 @@
+"""The trainer's gradients and weights against the formulas."""
+
+import json
+
+import pytest
+import torch
+
+from tests.tiny import save_tiny
+
+from .replay import assert_replays
+from .runs import json_lines, weights
+
+METHODS = ["fest-dpo", "fest-grpo", "grpo"]
+# Large and distinct enough that each term and each beta moves the result.
+LOUD = "--loss.betas 0.9 0.2 0.5 --loss.dpo_coef 0.7 --loss.entropy_coef 0.05 --rollout.temperature 0.8"
+LOUD += " --optim.lr 1e-2"  # far enough for ratios to be clipped
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("kernels", ["torch", "triton"])
+@pytest.mark.parametrize("micro_batch", [12, 1000])
+def test_a_run_replays_in_plain_transformers(workshop, method, kernels, micro_batch):
+    run = workshop.train(
+        LOUD, f"--method {method} --model.kernels {kernels} --optim.micro_batch_tokens {micro_batch}"
+    )
+    metrics = assert_replays(run)
+    assert any(line["problems/clip_fraction"] for line in metrics)
+    assert method == "grpo" or any(0 < line["demos/all_wrong"] < 1 for line in metrics)
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1}),
+        ("qwen3", {"attention_dropout": 0.5}),
+    ],
+)
+def test_every_family_replays_with_a_rope_override(workshop, tmp_path, family, changes):
+    model = save_tiny(tmp_path / "model", family, **changes)
+    run = workshop.train(f"--model.path {model} --model.rope_theta 7 --model.max_positions 99")
+    config = json.loads((run / "final/config.json").read_text())
+    assert (config["rope_parameters"]["rope_theta"], config["max_position_embeddings"]) == (7, 99)
+    assert max(line["logprob_gap"] for line in assert_replays(run)) < 1e-4
+
+
+def test_groups_with_no_gradient_are_skipped_but_counted(workshop):
+    run = workshop.train(
+        "--method grpo --loss.entropy_coef 0 --optim.updates_per_step 1 --rollout.group_size 2"
+    )
+    assert any(0 < line["problems/all_wrong"] < 1 for line in assert_replays(run))
+
+
+def test_an_update_with_a_huge_gradient_is_skipped(workshop):
+    norms = json_lines(workshop.train(out="free") / "metrics.jsonl")[0]["grad_norms"]
+    metrics = assert_replays(workshop.train(f"--optim.skip_grad_norm {sum(norms) / 2}"))
+    assert 0 < sum(line["skipped_updates"] for line in metrics) < 6
+
+
+def test_the_same_seed_gives_the_same_bits(workshop):
+    first, second = (weights(workshop.train(out=out)) for out in "ab")
+    # A GPU's attention and embedding gradients add in no fixed order.
+    torch.testing.assert_close(first, second, rtol=0, atol=1e-4 if torch.cuda.is_available() else 0)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_reward_rises(workshop, method):
+    run = workshop.train(
+        f"--method {method} --reward.function tests.rewards:starts_right --steps 50 --data.shots 10",
+        "--rollout.prompts 10 --rollout.demo_prompts 10 --rollout.group_size 12 --rollout.max_tokens 6",
+        "--optim.lr 3e-3 --optim.final_lr constant --checkpoint.every 0 --log.rollouts_every 0",
+    )
+    rewards = [line["reward"] for line in json_lines(run / "metrics.jsonl")]
+    assert max(rewards[:2]) < 0.2
+    assert sum(rewards[-5:]) / 5 > 0.5
