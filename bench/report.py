@@ -1,0 +1,109 @@
+"""Tables and plots from saved results. `python -m bench.report` rewrites those in docs/benchmarks.md."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from .record import RESULTS
+
+_PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+_MIB = 2**20
+
+
+def kernel_tables(path: Path) -> str:
+    record = json.loads(path.read_text())
+    parts, absent = [f"### {record['hardware']}, {record['dtype']}", _versions(record)], {}
+    for (width, vocab, tokens), rows in sorted(_grouped(record["rows"], "width", "vocab", "tokens").items()):
+        tasks = _grouped(rows, "task")
+        bare = {task: own[0]["seconds"] for (task,), own in tasks.items()}
+        table = [[f"T = {tokens:,}, H = {width:,}, V = {vocab:,}", *bare]]
+        for (name,), own in _grouped(rows, "name").items():
+            cells = {row["task"]: _kernel_cell(row, bare[row["task"]]) for row in own if "seconds" in row}
+            table += [[name, *(cells.get(task, "") for task in bare)]] * bool(cells)
+            absent |= {f"- {name}: {row['not_run']}": None for row in own if "not_run" in row}
+        parts.append(_markdown(table))
+    return "\n\n".join(parts + ["Not run, or not at every size:\n\n" + "\n".join(absent)] * bool(absent))
+
+
+def plot_kernels(path: Path) -> None:
+    """Time and memory against T, for the first task and head that were measured."""
+    from matplotlib.figure import Figure
+
+    record = json.loads(path.read_text())
+    (task, width, vocab), rows = next(iter(_grouped(record["rows"], "task", "width", "vocab").items()))
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    figure.suptitle(f"{task}, H = {width:,}, V = {vocab:,}, {record['dtype']}, {record['hardware']}")
+    time, memory = figure.subplots(1, 2)
+    measured = sorted((row for row in rows if "seconds" in row), key=lambda row: row["tokens"])
+    for index, ((name,), own) in enumerate(_grouped(measured, "name").items()):
+        style: dict[str, Any] = {"color": f"C{index}", "marker": "o", "linewidth": 3 if name == "fest-fast" else 1}
+        tokens, label = [row["tokens"] for row in own], name + ("" if own[0].get("entropy", True) else " (no entropy)")
+        time.plot(tokens, [1000 * row["seconds"] for row in own], label=label, **style)
+        if "peak_bytes" in own[0]:
+            memory.plot(tokens, [row["peak_bytes"] / _MIB for row in own], **style)
+    time.set(xlabel="tokens", ylabel="ms", ylim=0)
+    memory.set(xlabel="tokens", ylabel="peak MiB beyond the inputs", ylim=0)
+    time.legend(fontsize="small")
+    figure.savefig(path.with_suffix(".png"), dpi=100)
+
+
+def step_tables(path: Path) -> str:
+    record = json.loads(path.read_text())
+    table = [["method", "trainer", "seconds", "tokens/s", "times ours", "peak GiB", "MFU", "gradient differs by"]]
+    sampling, absent, ours = [["engine", "sampled tokens/s"]], [], {}
+    for row in record["rows"]:
+        if "not_run" in row:
+            absent.append(f"- {row['name']}: {row['not_run']}")
+        elif "method" not in row:
+            sampling.append([row["name"], f"{row['tokens_per_second']:,.0f}"])
+        else:
+            times = row["seconds"] / ours.setdefault(row["method"], row["seconds"])
+            formats = {"peak_gib": "{:.2f}", "mfu": "{:.0%}", "difference": "{:.0e}"}
+            rest = ["" if row.get(key) is None else text.format(row[key]) for key, text in formats.items()]
+            speed = [f"{row['seconds']:.1f}", f"{row['tokens_per_second']:,.0f}", f"{times:.2f}"]
+            table.append([row["method"], row["name"], *speed, *rest])
+    parts = [f"### {record['hardware']}, {record['dtype']}", f"{record['workload']} {_versions(record)}"]
+    parts += [_markdown(each) for each in (table, sampling) if len(each) > 1]
+    return "\n\n".join(parts + ["Not run:\n\n" + "\n".join(absent)] * bool(absent))
+
+
+def _kernel_cell(row: dict[str, Any], bare: float) -> str:
+    cell = f"{1000 * row['seconds']:,.{0 if row['seconds'] > 0.1 else 1}f} ms"
+    if "peak_bytes" in row:
+        lacking = not row["entropy"] and row["task"] != "sequence_logratios"
+        cell += f" ({row['seconds'] / bare:.2f}x), {row['peak_bytes'] / _MIB:,.0f} MiB{' †' * lacking}"
+    return cell
+
+
+def _versions(record: dict[str, Any]) -> str:
+    return "With " + ", ".join(f"{name} {version}" for name, version in record["versions"].items()) + "."
+
+
+def _grouped(rows: Iterable[dict[str, Any]], *keys: str) -> dict[tuple[Any, ...], list[dict[str, Any]]]:
+    groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[key] for key in keys), []).append(row)
+    return groups
+
+
+def _markdown(table: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [table[0], ["---"] * len(table[0]), *table[1:]])
+
+
+def page_with_results() -> str:
+    kernels = [
+        f"{kernel_tables(path)}\n\n![Time and memory against T](../bench/results/{path.stem}.png)"
+        for path in sorted(RESULTS.glob("kernels-*.json"))
+    ]
+    steps = [step_tables(path) for path in sorted(RESULTS.glob("step-*.json"))]
+    page = _PAGE.read_text()
+    for name, parts in (("kernels", kernels), ("step", steps)):
+        before, _, after = re.split(f"(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page, maxsplit=1, flags=re.DOTALL)
+        page = before + "".join(f"{part}\n\n" for part in parts) + after
+    return page
+
+
+if __name__ == "__main__":
+    _PAGE.write_text(page_with_results())
