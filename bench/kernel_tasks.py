@@ -17,13 +17,17 @@ _SEQUENCES, _ENTROPY_WEIGHT = 4, 0.5  # heavy, so that a wrong entropy gradient 
 class Job:
     """Each way of doing it returns what it computed, so that answers can be compared."""
 
-    def __init__(self, task: str, tokens: int, width: int, vocab: int, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, task: str, tokens: int, width: int, vocab: int, dtype: torch.dtype, device: torch.device
+    ) -> None:
         torch.manual_seed(0)
         self.task, self.tokens = task, tokens
         self.has_gradient, self.has_entropy = "forward" not in task, task != "sequence_logratios"
         with device:
             self.hidden = torch.randn(tokens, width, dtype=dtype).requires_grad_(self.has_gradient)
-            self.weight = torch.randn(vocab, width, dtype=dtype).mul_(2 / width**0.5).requires_grad_(self.has_gradient)
+            self.weight = (
+                torch.randn(vocab, width, dtype=dtype).mul_(2 / width**0.5).requires_grad_(self.has_gradient)
+            )
             self.targets = torch.randint(vocab, (tokens,))
             self.per_sequence = torch.tensor([1.0, -0.5, 0.7, -1.2])
             self.per_token = self.per_sequence.repeat_interleave(tokens // _SEQUENCES)
@@ -37,7 +41,9 @@ class Job:
     def ours(self, entropy: bool) -> list[Tensor]:
         if self.task == "grpo_loss":
             scale, bonus = 1 / self.tokens, entropy * _ENTROPY_WEIGHT / self.tokens
-            out = fest_kernels.grpo_loss(*self.inputs, self.old, self.per_token, scale=scale, entropy_scale=bonus)
+            out = fest_kernels.grpo_loss(
+                *self.inputs, self.old, self.per_token, scale=scale, entropy_scale=bonus
+            )
             return self._with_gradients(out.loss, out.logprobs)
         if self.task == "sequence_logratios":
             ratios = fest_kernels.sequence_logratios(*self.inputs, self.old - 1, self.bounds)
@@ -50,7 +56,9 @@ class Job:
         return self._from_scores(*peer.scores(*self.inputs, self.has_entropy and peer.gives_entropy))
 
     def by_ligers_grpo_loss(self) -> list[Tensor]:
-        hidden, targets, old = (x.unflatten(0, (_SEQUENCES, -1)) for x in (self.hidden, self.targets, self.old))
+        hidden, targets, old = (
+            x.unflatten(0, (_SEQUENCES, -1)) for x in (self.hidden, self.targets, self.old)
+        )
         return self._with_gradients(liger_grpo_loss(hidden, self.weight, targets, old, self.per_sequence))
 
     def bare_products(self) -> Callable[[], None]:
@@ -81,7 +89,9 @@ class Job:
         if self.task == "grpo_loss":
             rho = (logprobs - self.old).exp()
             gain = torch.minimum(rho * self.per_token, rho.clamp(0.8, 1.3) * self.per_token)
-        return self._with_gradients(-(gain if entropy is None else gain + _ENTROPY_WEIGHT * entropy).mean(), logprobs)
+        return self._with_gradients(
+            -(gain if entropy is None else gain + _ENTROPY_WEIGHT * entropy).mean(), logprobs
+        )
 
     def _with_gradients(self, loss: Tensor, *outputs: Tensor) -> list[Tensor]:
         return [*torch.autograd.grad(loss, (self.hidden, self.weight)), *(x.detach() for x in outputs)]

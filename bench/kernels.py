@@ -33,7 +33,9 @@ OURS, BARE = "fest-fast", "bare products"
 def measure(job: Job, rounds: int, peers: list[str]) -> list[dict[str, Any]]:
     device, entropy = job.hidden.device, job.has_entropy
     ways: dict[str, tuple[Callable[[], list[Tensor]], bool]] = {OURS: (partial(job.ours, entropy), entropy)}
-    ways |= {name: (partial(job.by_peer, PEERS[name]), entropy and PEERS[name].gives_entropy) for name in peers}
+    ways |= {
+        name: (partial(job.by_peer, PEERS[name]), entropy and PEERS[name].gives_entropy) for name in peers
+    }
     if job.task == "grpo_loss" and "Liger" in peers:
         ways["Liger GRPO loss"] = (job.by_ligers_grpo_loss, False)
     expected = {given: job.ours(given) for given in {given for _, given in ways.values()}}
@@ -76,20 +78,26 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--rounds", type=int, default=5 if on_gpu else 3)
-    parser.add_argument("--minutes", type=float, default=float("inf"), help="start nothing new after this long")
+    parser.add_argument(
+        "--minutes", type=float, default=float("inf"), help="start nothing new after this long"
+    )
     options = parser.parse_args(arguments)
     shapes = options.shape or (_GPU_SHAPES if on_gpu else _CPU_SHAPES)
     if any(min(shape) < 1 or shape[0] % 4 for shape in shapes):
         parser.error("T must be a multiple of 4, and every size above 0")
     dtype, start = torch.bfloat16 if on_gpu else torch.float32, time.monotonic()
-    record = Record(options.out, "kernels", device, dtype=str(dtype).removeprefix("torch."), rounds=options.rounds)
+    record = Record(
+        options.out, "kernels", device, dtype=str(dtype).removeprefix("torch."), rounds=options.rounds
+    )
     for index, (tokens, width, vocab) in enumerate(shapes):
         # A CPU is slow: past the first shape it runs the first task alone, for the plot.
         for task in options.tasks if on_gpu or not index else options.tasks[:1]:
             late = time.monotonic() - start > 60 * options.minutes
             print(f"{task} at {(tokens, width, vocab)}{': left out, for lack of time' * late}", flush=True)
             if not late:
-                record.add(*measure(Job(task, tokens, width, vocab, dtype, device), options.rounds, options.peers))
+                record.add(
+                    *measure(Job(task, tokens, width, vocab, dtype, device), options.rounds, options.peers)
+                )
     print(kernel_tables(record.path))
     plot_kernels(record.path)
 

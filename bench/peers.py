@@ -71,12 +71,18 @@ def _verl(hidden: Tensor, weight: Tensor, targets: Tensor, entropy: bool) -> Sco
     return outputs[0], outputs[1] if entropy else None
 
 
-def liger_grpo_loss(hidden: Tensor, weight: Tensor, targets: Tensor, old: Tensor, advantages: Tensor) -> Tensor:
+def liger_grpo_loss(
+    hidden: Tensor, weight: Tensor, targets: Tensor, old: Tensor, advantages: Tensor
+) -> Tensor:
     """The mean over [S, L] tokens, with one advantage a sequence and no entropy."""
     from liger_kernel.chunked_loss import LigerFusedLinearGRPOLoss
 
     loss = LigerFusedLinearGRPOLoss(
-        beta=0.0, use_ref_model=False, epsilon_high=0.3, loss_type="dr_grpo", max_completion_length=old.shape[1]
+        beta=0.0,
+        use_ref_model=False,
+        epsilon_high=0.3,
+        loss_type="dr_grpo",
+        max_completion_length=old.shape[1],
     )
     return loss(hidden, weight, targets, torch.ones_like(old), advantages, old_per_token_logps=old)[0]
 

@@ -38,8 +38,15 @@ def plot_kernels(path: Path) -> None:
     time, memory = figure.subplots(1, 2)
     measured = sorted((row for row in rows if "seconds" in row), key=lambda row: row["tokens"])
     for index, ((name,), own) in enumerate(_grouped(measured, "name").items()):
-        style: dict[str, Any] = {"color": f"C{index}", "marker": "o", "linewidth": 3 if name == "fest-fast" else 1}
-        tokens, label = [row["tokens"] for row in own], name + ("" if own[0].get("entropy", True) else " (no entropy)")
+        style: dict[str, Any] = {
+            "color": f"C{index}",
+            "marker": "o",
+            "linewidth": 3 if name == "fest-fast" else 1,
+        }
+        tokens, label = (
+            [row["tokens"] for row in own],
+            name + ("" if own[0].get("entropy", True) else " (no entropy)"),
+        )
         time.plot(tokens, [1000 * row["seconds"] for row in own], label=label, **style)
         if "peak_bytes" in own[0]:
             memory.plot(tokens, [row["peak_bytes"] / _MIB for row in own], **style)
@@ -51,7 +58,9 @@ def plot_kernels(path: Path) -> None:
 
 def step_tables(path: Path) -> str:
     record = json.loads(path.read_text())
-    table = [["method", "trainer", "seconds", "tokens/s", "times ours", "peak GiB", "MFU", "gradient differs by"]]
+    table = [
+        ["method", "trainer", "seconds", "tokens/s", "times ours", "peak GiB", "MFU", "gradient differs by"]
+    ]
     sampling, absent, ours = [["engine", "sampled tokens/s"]], [], {}
     for row in record["rows"]:
         if "not_run" in row:
@@ -100,7 +109,9 @@ def page_with_results() -> str:
     steps = [step_tables(path) for path in sorted(RESULTS.glob("step-*.json"))]
     page = _PAGE.read_text()
     for name, parts in (("kernels", kernels), ("step", steps)):
-        before, _, after = re.split(f"(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page, maxsplit=1, flags=re.DOTALL)
+        before, _, after = re.split(
+            f"(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page, maxsplit=1, flags=re.DOTALL
+        )
         page = before + "".join(f"{part}\n\n" for part in parts) + after
     return page
 

@@ -38,7 +38,9 @@ _TASK_OF = {Pass.SCORE: "token_logprobs forward", Pass.KEEP: "grpo_loss", Pass.R
 
 def with_tile(tile: Tile, kind: Pass, work: Callable[[], object]) -> object:
     usual = tiles.tile_for
-    with patch.object(tiles, "tile_for", lambda head, asked, n: tile if asked is kind else usual(head, asked, n)):
+    with patch.object(
+        tiles, "tile_for", lambda head, asked, n: tile if asked is kind else usual(head, asked, n)
+    ):
         return work()
 
 

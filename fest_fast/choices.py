@@ -1,45 +1,67 @@
-"""Replaces a recipe's every "auto" with what it means on this device."""
+"""Replaces a recipe's every "auto" with what it means on a device, and refuses what cannot run there."""
 
 import os
+from importlib.util import find_spec
 from typing import Any
 
-import torch
-
 from .errors import InputError
+from .plan.devices import GIB, Device
+from .plan.memory import Memory
+from .plan.shape import Shape
+from .policy.attention import flash_module
 from .recipe import Recipe
 
-_GIB = 2**30
+_EXTRA = 'pip install ".[gpu]" in the project\'s folder brings it'
 
 
-def resolve(recipe: Recipe, config: Any, device: torch.device) -> Recipe:
-    on_gpu = device.type == "cuda"
-    recipe = _filled(
-        recipe,
+def resolve(recipe: Recipe, config: Any, device: Device, assume_installed: bool = False) -> Recipe:
+    """`assume_installed` is for planning a run on another machine."""
+    on_gpu = bool(device.arch)
+    vllm, liger = (assume_installed or bool(find_spec(name)) for name in ("vllm", "liger_kernel"))
+    flash = assume_installed or bool(flash_module(device.arch))
+    recipe = recipe.filled({"model.dtype": "bfloat16" if on_gpu else "float32"})
+    fused_attention = on_gpu and recipe.model.dtype == "bfloat16"
+    recipe = recipe.filled(
         {
-            "model.dtype": "bfloat16" if on_gpu else "float32",
             "model.kernels": "triton" if on_gpu else "torch",
+            "model.attention": "sdpa" if not fused_attention else "flash" if flash else "varlen",
+            "model.layers": "liger" if on_gpu and liger and config.hidden_act == "silu" else "torch",
+            "model.preflight": on_gpu,
             "model.rope_theta": float(config.rope_parameters["rope_theta"]),
             "model.max_positions": config.max_position_embeddings,
-            "rollout.engine": "transformers",
-            "optim.micro_batch_tokens": 8192 if on_gpu else 2048,
-        },
+            "rollout.engine": "vllm" if vllm else "transformers",
+            "rollout.max_logprob_gap": 0.01 if recipe.model.dtype == "float32" else 0.2,
+        }
     )
-    dtype = getattr(torch, recipe.model.dtype)
-    room = torch.cuda.get_device_properties(device).total_memory // 4 if on_gpu else 4 * _GIB
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    cache_per_token = 2 * config.num_hidden_layers * config.num_key_value_heads * head_size * dtype.itemsize
+    model, engine = recipe.model, recipe.rollout.engine
+    runs_triton = on_gpu or os.environ.get("TRITON_INTERPRET") == "1"
     longest = recipe.data.max_prompt_tokens + recipe.rollout.max_tokens
-    if recipe.model.kernels == "triton" and not on_gpu and os.environ.get("TRITON_INTERPRET") != "1":
-        raise InputError('model.kernels is "triton", which without a GPU needs TRITON_INTERPRET=1 set')
-    return _filled(
-        recipe,
-        {
-            "rollout.batch_size": min(max(room // (cache_per_token * longest), 1), 256),
-            "rollout.max_logprob_gap": 0.01 if dtype == torch.float32 else 0.2,
-        },
-    )
+    # Those two kinds of RoPE change with the longest sequence in a batch.
+    bounded = engine == "vllm" or config.rope_parameters.get("rope_type") in ("dynamic", "longrope")
+    refusals = {
+        'model.kernels is "triton", which without a GPU needs TRITON_INTERPRET=1 set': (
+            model.kernels == "triton" and not runs_triton
+        ),
+        f'model.attention is "{model.attention}", which needs a GPU and bfloat16': (
+            model.attention != "sdpa" and not fused_attention
+        ),
+        f'model.attention is "flash", but no flash-attn for this GPU is installed: {_EXTRA}': (
+            model.attention == "flash" and not flash
+        ),
+        f'model.layers is "liger", but liger-kernel is not installed: {_EXTRA}': model.layers == "liger"
+        and not liger,
+        'model.layers is "liger", which needs a GPU and a model with SiLU': (
+            model.layers == "liger" and not (runs_triton and config.hidden_act == "silu")
+        ),
+        f'rollout.engine is "vllm", but vLLM is not installed: {_EXTRA}': engine == "vllm" and not vllm,
+        f"data.max_prompt_tokens + rollout.max_tokens is {longest:,}, past the model's {model.max_positions:,} "
+        "positions: lower them, or raise model.max_positions": bounded and longest > int(model.max_positions),
+    }
+    if refusal := next((message for message, applies in refusals.items() if applies), None):
+        raise InputError(refusal)
 
-
-def _filled(recipe: Recipe, choices: dict[str, Any]) -> Recipe:
-    values = recipe.values()
-    return recipe.changed({key: choice for key, choice in choices.items() if values[key] == "auto"})
+    shape = Shape.of(config)
+    memory = Memory(shape, Memory(shape, recipe, device).fitted(), device)
+    # transformers copies its cache as it grows, so half of the room is all that it can use.
+    room = memory.sampling()["key-value cache"] // 2 if on_gpu else 4 * GIB
+    return memory.recipe.filled({"rollout.batch_size": min(max(room // memory.sequence_cache(), 1), 256)})

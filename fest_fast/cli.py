@@ -3,7 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .errors import InputError, RunError
 
@@ -12,6 +12,9 @@ _FLAGS_HELP = "Any key of the recipe can follow as a flag, such as --steps 20 --
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(allow_abbrev=False, **keywords)  # or a misspelt key could pass for an option
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
 
@@ -26,12 +29,21 @@ def _dispatch(arguments: list[str]) -> int:
 
     train = commands.add_parser("train", help="run or resume training", epilog=_FLAGS_HELP)
     train.add_argument("recipe", help=_RECIPE_HELP)
-    train.add_argument("flags", nargs=argparse.REMAINDER, metavar="--section.key VALUE")
     train.set_defaults(run=_train)
 
-    options = parser.parse_args(arguments)
-    if {"-h", "--help"} & set(getattr(options, "flags", ())):
-        parser.parse_args([options.command, "--help"])
+    plan = commands.add_parser("plan", help="say whether a recipe fits, and its work", epilog=_FLAGS_HELP)
+    plan.add_argument("recipe", help=_RECIPE_HELP)
+    plan.add_argument(
+        "--device", help="gh200, h100 or h200 (default: the GPU here, measured too, or else gh200)"
+    )
+    plan.add_argument("--gpus", type=int, default=1, help="how many of them")
+    plan.add_argument("--mean-tokens", type=int, help="a response's mean length (default: 30%% of the limit)")
+    plan.set_defaults(run=_plan)
+
+    options, flags = parser.parse_known_args(arguments)
+    options.flags = flags
+    if flags and "recipe" not in options:
+        parser.error(f"unrecognised arguments: {' '.join(flags)}")
     return options.run(options)
 
 
@@ -50,6 +62,14 @@ def _train(options: argparse.Namespace) -> int:
 
     with Ranks() as ranks:
         return _reporting(run)
+
+
+def _plan(options: argparse.Namespace) -> int:
+    from .plan.report import print_plan
+    from .recipe_file import load_recipe
+
+    print_plan(load_recipe(options.recipe, options.flags), options.device, options.gpus, options.mean_tokens)
+    return 0
 
 
 def _reporting(command: Callable[[], int]) -> int:

@@ -39,7 +39,7 @@ class Ranks:
     def __exit__(self, *_: object) -> None:
         if self._reported_together:
             self.gather(None)  # or torchrun kills the first rank before it has said why
-        if self.count > 1 and dist.is_initialized():
+        if dist.is_initialized():  # vLLM starts a group even for one rank
             dist.destroy_process_group()
 
     def gather(self, value: T) -> list[T]:

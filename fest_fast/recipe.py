@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Annotated, Any, Literal
 
 Auto = Literal["auto"]
+Switch = bool | Auto
 Count = Annotated[int, "1 or more"]
 Natural = Annotated[int, "0 or more"]
 Positive = Annotated[float, "above 0"]
@@ -18,6 +19,9 @@ class ModelSettings:
     path: str = PAPER_MODEL
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     kernels: Literal["auto", "triton", "torch"] = "auto"
+    attention: Literal["auto", "flash", "varlen", "sdpa"] = "auto"
+    layers: Literal["auto", "liger", "torch"] = "auto"
+    preflight: Switch = "auto"
     rope_theta: Positive | Auto = "auto"
     max_positions: Count | Auto = "auto"
 
@@ -33,7 +37,7 @@ class DataSettings:
 
 @dataclass(frozen=True)
 class RolloutSettings:
-    engine: Literal["auto", "transformers"] = "auto"
+    engine: Literal["auto", "vllm", "transformers"] = "auto"
     prompts: Count = 128
     demo_prompts: Natural = 128
     group_size: Count = 8
@@ -57,6 +61,7 @@ class LossSettings:
     betas: tuple[Size, Size, Size] = (0.005, 0.01, 0.05)
     clip_low: Size = 0.2
     clip_high: Size = 0.3
+    importance_cap: Size = 0.0  # off
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,9 @@ class OptimSettings:
     decay_steps: Count = 714
     updates_per_step: Count = 2
     micro_batch_tokens: Count | Auto = "auto"
+    recompute_above: Natural | Auto = "auto"
+    offload_optimizer: Switch = "auto"
+    offload_reference: Switch = "auto"
     weight_decay: Size = 0.01
     max_grad_norm: Limit = 1.0
     skip_grad_norm: Limit = 80.0
@@ -114,6 +122,11 @@ class Recipe:
             )
 
         return build(self, "")
+
+    def filled(self, choices: dict[str, Any]) -> "Recipe":
+        """With those of the choices whose key is still "auto"."""
+        values = self.values()
+        return self.changed({key: choice for key, choice in choices.items() if values[key] == "auto"})
 
     def _keys(self) -> dict[str, tuple[Any, Any]]:
         keys: dict[str, tuple[Any, Any]] = {}

@@ -1,6 +1,7 @@
 """One step of training, in the order of docs/method.md."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,14 @@ class Sampler:
     def groups(self, step: int, clock: Clock) -> Sampled:
         """Each rank samples and grades a share of both streams, in one call, and gets all the groups."""
         problems, demos = self.streams.problems.at(step), self.streams.demos.at(step)
-        seed = int(np.random.SeedSequence([self.recipe.seed, step, self.ranks.rank]).generate_state(1)[0])
+        seed = (
+            int(
+                np.random.SeedSequence([self.recipe.seed, step, self.ranks.rank]).generate_state(
+                    1, np.uint64
+                )[0]
+            )
+            >> 2
+        )
 
         def sample_and_grade(prompts: list[Prompt]) -> list[list[Rollout]]:
             with clock.timing("sample"):
@@ -64,12 +72,11 @@ class Learner:
         with clock.timing("old_logprobs"):
             # The first update is on-policy, and needs none.
             later = [rollout for update in updates[1:] for rollout in self.method.needs_old_logprobs(update)]
-            self.policy.score_old(later)
+            self.policy.shrinking_to_fit(partial(self.policy.score_old, later))
             gap = self._engine_gap(later, updates[0])
         for update in updates:
             with clock.timing("backward"):
-                seen = Tally()
-                self.method.backward(update, seen)
+                seen = self.policy.shrinking_to_fit(partial(self._backward, update))
             with clock.timing("optimizer"):
                 for each in self.ranks.gather(seen):
                     tally.merge(each)
@@ -80,9 +87,16 @@ class Learner:
             "skipped_updates": sum(skipped for _, skipped in results),
             "lr": self.optimizer.learning_rate(step),
             "logprob_gap": gap,
+            "micro_batch_tokens": min(self.ranks.gather(self.policy.micro_batch_tokens)),
             **tally.summary(),
             **rollout_metrics(sampled),
         }
+
+    def _backward(self, update: Update) -> Tally:
+        """Starts from nothing, so it can be tried again."""
+        self.optimizer.zero_gradient()
+        self.method.backward(update, tally := Tally())
+        return tally
 
     def _split(self, sampled: Sampled) -> list[Update]:
         count, updates = self.recipe.optim.updates_per_step, []
@@ -103,7 +117,9 @@ class Learner:
         pairs = [(rollout, rollout.old_logprobs) for rollout in scored if rollout.old_logprobs is not None]
         if not pairs:
             probe = rollouts_of((first.problems.groups + first.demos.groups)[:1])
-            pairs = list(zip(probe, self.policy.logprobs(probe), strict=True))
+            pairs = list(
+                zip(probe, self.policy.shrinking_to_fit(partial(self.policy.logprobs, probe)), strict=True)
+            )
         gaps = [(ours.cpu() - rollout.engine_logprobs).abs() for rollout, ours in pairs]
         totals = self.ranks.gather((float(torch.cat(gaps).sum()) if gaps else 0.0, sum(map(len, gaps))))
         worst, limit = (

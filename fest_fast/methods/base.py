@@ -18,6 +18,7 @@ class Method(ABC):
     defaults: ClassVar[dict[str, Any]] = {}  # recipe values that differ for this method
     uses_demos: ClassVar[bool] = False
     uses_reference: ClassVar[bool] = False
+    clips_demo_rollouts: ClassVar[bool] = False
 
     def __init__(self, recipe: Recipe, policy: "Policy") -> None:
         self.recipe, self.policy = recipe, policy
@@ -28,7 +29,8 @@ class Method(ABC):
 
     def needs_old_logprobs(self, update: Update) -> list[Rollout]:
         """The rollouts that `backward` will put through the clipped ratio."""
-        return rollouts_of(self._with_gradient(update.problems))
+        demo_groups = update.demos.groups if self.clips_demo_rollouts else []
+        return rollouts_of(self._with_gradient(update.problems) + demo_groups)
 
     def reinforce(self, part: Part, tally: Tally) -> None:
         """PG(A) - e * Ent, where A is the reward less its group's mean."""

@@ -6,17 +6,14 @@ Departures from the authors' code: entropy is a mean over the update, and demo t
 
 import torch
 
-from ..batch import Rollout, Update, rollouts_of
+from ..batch import Update
 from ..tally import Tally
 from .base import Method
 from .pairs import Pairs
 
 
 class FestGRPO(Method):
-    uses_demos = uses_reference = True
-
-    def needs_old_logprobs(self, update: Update) -> list[Rollout]:
-        return super().needs_old_logprobs(update) + rollouts_of(update.demos.groups)
+    uses_demos = uses_reference = clips_demo_rollouts = True
 
     def backward(self, update: Update, tally: Tally) -> None:
         self.reinforce(update.problems, tally)

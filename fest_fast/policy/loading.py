@@ -1,5 +1,6 @@
 """Loads a model's parts, and refuses by name what cannot be trained rightly."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,28 @@ from ..recipe import PAPER_MODEL, ModelSettings
 # In these the logits are the last hidden states times the head, and nothing else. Others scale or cap them.
 _FAMILIES = ("qwen2", "qwen3", "llama")
 _PAPER_ROPE_THETA, _PAPER_POSITIONS = 40_000.0, 16_384
+
+# The shape of the paper's model, so that it can be planned for and timed with no download.
+_PAPER_SHAPE = {
+    "hidden_size": 1536,
+    "intermediate_size": 8960,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 12,
+    "num_key_value_heads": 2,
+    "vocab_size": 151_936,
+    "tie_word_embeddings": True,
+}
+
+
+def paper_config(**changes: Any) -> Any:
+    rope = {"rope_type": "default", "rope_theta": _PAPER_ROPE_THETA}
+    settings = {**_PAPER_SHAPE, "rope_parameters": rope, "max_position_embeddings": _PAPER_POSITIONS}
+    return AutoConfig.for_model("qwen2", **settings | changes)
+
+
+def random_model(config: Any, device: torch.device | str) -> Any:
+    with torch.device(device):
+        return AutoModelForCausalLM.from_config(copy.deepcopy(config), dtype=torch.float32).eval()
 
 
 def load_config(settings: ModelSettings) -> Any:

@@ -4,38 +4,43 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from ..recipe import OptimSettings
 
 _NORM_PIECE = 2**20  # one fp32 sum over hundreds of millions of squares would lose digits
 
 
+class _State(NamedTuple):
+    weight: Tensor
+    exp_avg: Tensor
+    exp_avg_sq: Tensor
+    step: Tensor
+
+
 class Optimizer:
     def __init__(self, model: Any, settings: OptimSettings, device: torch.device, dtype: torch.dtype) -> None:
         """Takes an fp32 model, and leaves it on `device` with its parameters in `dtype`."""
-        self._settings = settings
-        self._parameters = dict(model.to(device).named_parameters())
-        self._masters = {name: parameter.data for name, parameter in self._parameters.items()}
-        sizes = [master.numel() for master in self._masters.values()]
-        self.gradient = torch.zeros(sum(sizes), device=device)
-        self._adamw = torch.optim.AdamW(
-            self._masters.values(), weight_decay=settings.weight_decay, fused=True
-        )
-        for (name, master), piece in zip(self._masters.items(), self.gradient.split(sizes), strict=True):
-            master.grad = piece.view_as(master)
-            # Made now and not at the first update, so that a lack of memory shows at once.
-            self._adamw.state[master] = {
-                "step": master.new_zeros(()),
-                "exp_avg": torch.zeros_like(master),
-                "exp_avg_sq": torch.zeros_like(master),
-            }
+        self._settings, self._device = settings, device
+        home = torch.device("cpu") if settings.offload_optimizer is True else device
+        self._parameters: dict[str, torch.nn.Parameter] = dict(model.named_parameters())
+        self._states: dict[str, _State] = {}
+        for name, parameter in self._parameters.items():
+            master = parameter.data.to(home)
+            self._states[name] = _State(
+                master, torch.zeros_like(master), torch.zeros_like(master), master.new_zeros(())
+            )
             # Parameters alone are cast: the rotary frequencies, a buffer, must stay in fp32.
-            self._parameters[name].data = master.to(dtype)
-            self._parameters[name].register_post_accumulate_grad_hook(partial(_move_gradient, master.grad))
+            parameter.data = master.to(device, dtype)
+        model.to(device)
+        self.gradient = torch.empty(0, device=device)  # all of it, in one piece for the ranks to add up
+        self._gradients: dict[str, Tensor] = {}
+        for name, parameter in self._parameters.items():
+            parameter.register_post_accumulate_grad_hook(partial(_move_gradient, self._gradients, name))
 
     def learning_rate(self, step: int) -> float:
         first, last = self._settings.lr, self._settings.final_lr
@@ -44,33 +49,41 @@ class Optimizer:
         progress = min((step - 1) / self._settings.decay_steps, 1)
         return last + (first - last) * (1 + math.cos(math.pi * progress)) / 2
 
-    def gradient_norm(self) -> float:
-        return float(torch.nn.utils.get_total_norm(self.gradient.split(_NORM_PIECE)))
+    def zero_gradient(self) -> None:
+        """Begins an update. The gradient exists only during one, which leaves its room to the engine."""
+        self.drop_gradient()
+        sizes = [parameter.numel() for parameter in self._parameters.values()]
+        self.gradient = torch.zeros(sum(sizes), device=self._device)
+        for (name, parameter), piece in zip(
+            self._parameters.items(), self.gradient.split(sizes), strict=True
+        ):
+            self._gradients[name] = piece.view_as(parameter)
+
+    def drop_gradient(self) -> None:
+        self.gradient = self.gradient.new_empty(0)
+        self._gradients.clear()
 
     def update(self, step: int) -> tuple[float, bool]:
-        """Applies and clears the gradient. Returns its norm before clipping, and whether it was skipped."""
-        norm = self.gradient_norm()
+        """Applies and drops the gradient. Returns its norm before clipping, and whether it was skipped."""
+        norm = float(torch.nn.utils.get_total_norm(self.gradient.split(_NORM_PIECE)))
         skipped = not math.isfinite(norm) or norm > self._settings.skip_grad_norm
         if not skipped:
             if (shrink := self._settings.max_grad_norm / (norm + 1e-6)) < 1:
                 self.gradient.mul_(shrink)
-            self._adamw.param_groups[0]["lr"] = self.learning_rate(step)
-            self._adamw.step()
-            self.publish()
-        self.gradient.zero_()
+            for name in self._states:
+                self._apply(name, self.learning_rate(step))
+        self.drop_gradient()
         return norm, skipped
 
     def publish(self) -> None:
-        """Copies the masters into the model. In fp32 they are one memory, and this does nothing."""
-        for name, master in self._masters.items():
-            self._parameters[name].data.copy_(master)
+        """Copies the masters into the model."""
+        for name, state in self._states.items():
+            self._parameters[name].data.copy_(state.weight)
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors, to be saved, or overwritten and then published."""
         return {
-            f"{kind}/{name}": tensor
-            for name, master in self._masters.items()
-            for kind, tensor in {"weight": master, **self._adamw.state[master]}.items()
+            f"{kind}/{name}": x for name, state in self._states.items() for kind, x in state._asdict().items()
         }
 
     @contextmanager
@@ -78,15 +91,28 @@ class Optimizer:
         computing = {name: parameter.data for name, parameter in self._parameters.items()}
         try:
             for name, parameter in self._parameters.items():
-                parameter.data = self._masters[name]
+                parameter.data = self._states[name].weight
             yield
         finally:
             for name, parameter in self._parameters.items():
                 parameter.data = computing[name]
 
+    def _apply(self, name: str, rate: float) -> None:
+        """State on the host visits the device a parameter at a time. For any other, no copy is made."""
+        home, visiting = self._states[name], self._settings.offload_optimizer is True
+        weight, average, square, count = state = [x.to(self._device, copy=visiting) for x in home]
+        adamw(
+            [weight], [self._gradients[name]], [average], [square], [], [count], fused=True,
+            lr=rate, weight_decay=self._settings.weight_decay, beta1=0.9, beta2=0.999, eps=1e-8,
+            amsgrad=False, maximize=False,
+        )  # fmt: skip
+        for kept, updated in zip(home, state, strict=True):
+            kept.copy_(updated)
+        self._parameters[name].data.copy_(weight)
 
-def _move_gradient(total: Tensor, parameter: Tensor) -> None:
+
+def _move_gradient(totals: dict[str, Tensor], name: str, parameter: Tensor) -> None:
     """Micro-batches add up in fp32, and the model's own gradient is freed as soon as it is made."""
     assert parameter.grad is not None
-    total.add_(parameter.grad)
+    totals[name].add_(parameter.grad)
     parameter.grad = None

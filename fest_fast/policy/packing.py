@@ -24,6 +24,10 @@ class MicroBatch:
     targets: Tensor  # [T]
     response_bounds: Tensor  # [S + 1]
 
+    @property
+    def lengths(self) -> list[int]:
+        return [len(trace) for trace in self.traces]
+
     def per_token(self, values: Tensor) -> Tensor:
         """[S] to [T]."""
         return values.repeat_interleave(self.response_bounds.diff(), output_size=len(self.targets))

@@ -1,20 +1,26 @@
 """The verbs that methods are written in. They hide packing, micro-batches and the kernels."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from fest_kernels import grpo_loss, sequence_logratios, token_logprobs
 
-from ..batch import Trace
+from ..batch import Rollout, Trace
+from ..errors import RunError
 from ..recipe import Recipe
 from ..tally import Tally
-from .attention import hidden_states
+from .backbone import hidden_states
 from .packing import MicroBatch, micro_batches
+from .reference import Reference
 
+T = TypeVar("T")
+_FEWEST_TOKENS = 256  # below this, halving frees next to nothing
 # Takes R of some traces, and their places in the list that the verb was given.
 OfRatios = Callable[[Tensor, Tensor], Tensor]
 
@@ -35,14 +41,36 @@ class Report:
 
 
 class Policy:
-    def __init__(self, model: Any, reference: Any | None, recipe: Recipe) -> None:
+    def __init__(self, model: Any, reference: Reference | None, recipe: Recipe) -> None:
         self.model, self._reference, self._loss = model, reference, recipe.loss
         self.device: torch.device = model.lm_head.weight.device
         self.micro_batch_tokens = int(recipe.optim.micro_batch_tokens)
+        self.recompute_above = int(recipe.optim.recompute_above)
+        self.has_reference, self._attention = reference is not None, recipe.model.attention
         self._options: dict[str, Any] = {
             "temperature": recipe.rollout.temperature,
             "backend": recipe.model.kernels,
         }
+
+    def shrinking_to_fit(self, work: Callable[[], T]) -> T:
+        """Repeats `work`, with smaller micro-batches from then on, for as long as it runs out of memory."""
+        while True:
+            with suppress(torch.OutOfMemoryError):
+                return work()
+            if not self.recompute_above and self.micro_batch_tokens == 1:
+                raise RunError(
+                    "out of memory with one sequence at a time and every layer recomputed: "
+                    "`fest-fast plan` on this recipe shows what to change"
+                )
+            gc.collect()  # the failed attempt's tensors may hang on its traceback
+            torch.cuda.empty_cache()
+            kept = min(self.recompute_above, self.micro_batch_tokens) // 2
+            self.micro_batch_tokens, self.recompute_above = (kept, kept) if kept >= _FEWEST_TOKENS else (1, 0)
+            print(
+                f"out of memory: going on with optim.micro_batch_tokens = {self.micro_batch_tokens} "
+                f"and optim.recompute_above = {self.recompute_above}",
+                flush=True,
+            )
 
     def logprobs(self, traces: Sequence[Trace]) -> list[Tensor]:
         """Of each response token, without gradient."""
@@ -53,10 +81,18 @@ class Policy:
         for trace, logprobs in zip(traces, self.logprobs(traces), strict=True):
             trace.old_logprobs = logprobs
 
+    def score_reference(self, traces: Sequence[Trace]) -> None:
+        """Keeps their log-probs under the reference, for those that have none yet."""
+        if missing := [trace for trace in traces if trace.ref_logprobs is None]:
+            assert self._reference is not None
+            with self._reference.on_device() as model:
+                for trace, logprobs in zip(missing, self._logprobs(model, missing), strict=True):
+                    trace.ref_logprobs = logprobs
+
     @torch.no_grad()
     def logratios(self, traces: Sequence[Trace]) -> Tensor:
         """R of each trace, without gradient."""
-        self._score_reference(traces)
+        self.score_reference(traces)
         ratios = torch.zeros(len(traces), device=self.device)
         for batch, hidden in self._passes(self.model, traces):
             ratios[batch.which] = self._ratios(batch, hidden)[0]
@@ -70,7 +106,7 @@ class Policy:
         There is one advantage a trace. If it depends on R, the backbone still runs only once.
         """
         if callable(advantages):
-            self._score_reference(traces)
+            self.score_reference(traces)
         report = self._new_report(traces)
         low, high = self._loss.clip_low, self._loss.clip_high
         for batch, hidden in self._passes(self.model, traces):
@@ -81,6 +117,7 @@ class Policy:
             else:
                 per_token = batch.per_token(advantages[batch.which])
             old = _joined([trace.old_logprobs for trace in batch.traces])
+            per_token = per_token * self._importance(batch, hidden, old)
             inputs = (hidden, self.model.lm_head.weight, batch.targets)
             out = grpo_loss(*inputs, old, per_token, low, high, scale, entropy_scale, **self._options)
             out.loss.backward()
@@ -94,7 +131,7 @@ class Policy:
 
     def ratio_gradient(self, traces: Sequence[Trace], loss: OfRatios, entropy_scale: float) -> Report:
         """Backward of loss(R) - entropy_scale * sum(H). `loss` must be a sum of one term a trace."""
-        self._score_reference(traces)
+        self.score_reference(traces)
         report = self._new_report(traces)
         report.clipped = None
         for batch, hidden in self._passes(self.model, traces):
@@ -110,7 +147,7 @@ class Policy:
 
     def _passes(self, model: Any, traces: Sequence[Trace]) -> Iterator[tuple[MicroBatch, Tensor]]:
         for batch in micro_batches(traces, self.micro_batch_tokens, self.device):
-            yield batch, hidden_states(model, batch)
+            yield batch, hidden_states(model, batch, self._attention, self.recompute_above)
 
     @torch.no_grad()
     def _logprobs(self, model: Any, traces: Sequence[Trace]) -> list[Tensor]:
@@ -120,10 +157,15 @@ class Policy:
             scored.update(zip(batch.traces, batch.per_trace(logprobs), strict=True))
         return [scored[trace] for trace in traces]
 
-    def _score_reference(self, traces: Sequence[Trace]) -> None:
-        missing = [trace for trace in traces if trace.ref_logprobs is None]
-        for trace, logprobs in zip(missing, self._logprobs(self._reference, missing), strict=True):
-            trace.ref_logprobs = logprobs
+    @torch.no_grad()
+    def _importance(self, batch: MicroBatch, hidden: Tensor, old: Tensor | None) -> Tensor | float:
+        """min(our p / the engine's p, cap) for each sampled token, under the weights that sampled it."""
+        engine = [trace.engine_logprobs for trace in batch.traces if isinstance(trace, Rollout)]
+        if not (self._loss.importance_cap and engine):
+            return 1.0
+        if old is None:
+            old, _ = token_logprobs(hidden, self.model.lm_head.weight, batch.targets, **self._options)
+        return (old - torch.cat(engine).to(self.device)).exp().clamp(max=self._loss.importance_cap)
 
     def _ratios(self, batch: MicroBatch, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """R and the summed entropy of each trace."""

@@ -9,5 +9,7 @@ class Sample(NamedTuple):
 
 
 class Engine(Protocol):
+    asleep_bytes: int  # memory that it takes only while it samples
+
     def sample(self, prompts: list[list[int]], seed: int) -> list[list[Sample]]:
         """A group for each prompt, from the policy's present weights. The recipe alone decides how."""

@@ -6,11 +6,14 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList
 
+from ..policy.attention import ordinary_attention
 from ..recipe import RolloutSettings
 from .engine import Sample
 
 
 class TransformersEngine:
+    asleep_bytes = 0
+
     def __init__(self, model: Any, settings: RolloutSettings, stop_ids: list[int]) -> None:
         self._model, self._settings, self._stop_ids = model, settings, stop_ids
         self._generation = GenerationConfig(
@@ -30,7 +33,10 @@ class TransformersEngine:
         # `generate` fills whatever a config leaves unset from the model's, penalties included.
         own, self._model.generation_config = self._model.generation_config, self._generation
         try:
-            with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            with (
+                torch.random.fork_rng([device] if device.type == "cuda" else []),
+                ordinary_attention(self._model),
+            ):
                 torch.manual_seed(seed)
                 for start in range(0, len(owners), size):
                     batch = owners[start : start + size]

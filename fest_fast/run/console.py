@@ -24,9 +24,8 @@ _COLUMNS = {
 class Console:
     def __init__(self, recipe: Recipe, done: int, speaks: bool) -> None:
         self._recipe, self._done, self._speaks = recipe, done, speaks
-        self._start = time.monotonic()
         self._live = speaks and sys.stderr.isatty()
-        self._bar = tqdm(total=recipe.steps, initial=done, bar_format=_BAR, disable=not self._live)
+        self._bar = tqdm(disable=True)
 
     def __enter__(self) -> Self:
         return self
@@ -42,9 +41,13 @@ class Console:
     def introduce(self, ranks: Ranks, streams: Streams, codec: Codec) -> None:
         recipe, model = self._recipe, self._recipe.model
         self.say(f"{recipe.method} on {model.path}, into {recipe.out}")
+        optim = recipe.optim
+        offloaded = [("optimiser", optim.offload_optimizer), ("reference", optim.offload_reference)]
         lines = [
             f"{ranks.count} x {ranks.device.type} in {model.dtype}; kernels: {model.kernels}; "
-            f"engine: {recipe.rollout.engine}; micro-batches of {recipe.optim.micro_batch_tokens:,} tokens",
+            f"attention: {model.attention}; layers: {model.layers}; engine: {recipe.rollout.engine}",
+            f"micro-batches of {optim.micro_batch_tokens:,} tokens; activations recomputed above "
+            f"{optim.recompute_above:,}" + "".join(f"; {part} on the host" for part, on in offloaded if on),
             *streams.summary,
         ]
         if not codec.has_template:
@@ -57,6 +60,12 @@ class Console:
             lines.append(f"resuming after step {self._done}")
         for line in lines:
             self.say(f"  {line}")
+
+    def start(self) -> None:
+        self._start = time.monotonic()
+        self._bar = tqdm(
+            total=self._recipe.steps, initial=self._done, bar_format=_BAR, disable=not self._live
+        )
 
     def show_phase(self, phase: str) -> None:
         self._bar.set_postfix_str(phase)

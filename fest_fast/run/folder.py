@@ -18,7 +18,8 @@ from .atomic import writing
 
 # How a run is carried out, and not what it computes: these may differ when it resumes.
 _FREE_TO_CHANGE = (
-    "steps", "out", "checkpoint.", "log.", "model.kernels", "optim.micro_batch_tokens",
+    "steps", "out", "checkpoint.", "log.", "model.kernels", "model.attention", "model.layers",
+    "model.preflight", "optim.micro_batch_tokens", "optim.recompute_above", "optim.offload_",
     "rollout.engine", "rollout.batch_size", "rollout.max_logprob_gap", "reward.timeout",
     "data.problems", "data.demos",  # the files may move; a checkpoint knows their content
 )  # fmt: skip
@@ -93,10 +94,10 @@ class RunFolder:
                 )
                 os.fsync(file.fileno())  # so that no checkpoint is ever ahead of the metrics
 
-    def log_rollouts(self, step: int, sampled: dict[str, list[Group]], updates: int) -> None:
+    def log_rollouts(self, step: int, sampled: dict[str, list[Group]], recipe: Recipe) -> None:
         if self.writes:
             with writing(self._rollouts / f"{step}.jsonl") as partial, partial.open("w") as file:
-                file.writelines(json.dumps(row) + "\n" for row in _rollout_rows(sampled, updates))
+                file.writelines(json.dumps(row) + "\n" for row in _rollout_rows(sampled, recipe))
 
     def save_final(self, model: Any, tokenizer: Any) -> None:
         if self.writes:
@@ -105,16 +106,19 @@ class RunFolder:
                 tokenizer.save_pretrained(partial)
 
 
-def _rollout_rows(sampled: dict[str, list[Group]], updates: int) -> Iterator[dict[str, Any]]:
+def _rollout_rows(sampled: dict[str, list[Group]], recipe: Recipe) -> Iterator[dict[str, Any]]:
     placed = [
         (stream, update, group)
         for stream, groups in sampled.items()
-        for update, part in enumerate(equal_parts(groups, updates))
+        for update, part in enumerate(equal_parts(groups, recipe.optim.updates_per_step))
         for group in part
     ]
     for number, (stream, update, group) in enumerate(placed):
         demo = {} if group.prompt.demo is None else {"demo_ids": group.prompt.demo.response}
         for rollout in group.rollouts:
+            weighted = (
+                {"engine_logprobs": rollout.engine_logprobs.tolist()} if recipe.loss.importance_cap else {}
+            )
             yield {
                 "stream": stream,
                 "update": update,
@@ -125,6 +129,7 @@ def _rollout_rows(sampled: dict[str, list[Group]], updates: int) -> Iterator[dic
                 "prompt_ids": rollout.prompt,
                 "response_ids": rollout.response,
                 **demo,
+                **weighted,
             }
             demo = {}
 

@@ -50,10 +50,13 @@ def rollout_metrics(sampled: dict[str, list[Group]]) -> dict[str, float]:
     return {"reward": metrics["problems/reward"], **metrics, **verdicts}
 
 
-def peak_memory_gib(device: torch.device) -> float:
-    """On a GPU, torch's peak since the last call. On the CPU, the process's peak so far."""
+def peak_memory_gib(device: torch.device, asleep_bytes: int = 0) -> float:
+    """On a GPU, torch's peak since the last call. On the CPU, the process's peak so far.
+
+    torch goes on counting a sleeping engine's memory, which the device has got back: that is `asleep_bytes`.
+    """
     if device.type != "cuda":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     peak = torch.cuda.max_memory_allocated(device)
     torch.cuda.reset_peak_memory_stats(device)
-    return peak / 2**30
+    return (peak - asleep_bytes) / 2**30

@@ -4,9 +4,10 @@ import random
 
 import torch
 
+from fest_fast.assembly import make_learner
 from fest_fast.batch import Group, Prompt, Rollout, Trace
 from fest_fast.choices import resolve
-from fest_fast.launch import make_learner
+from fest_fast.plan.devices import present
 from fest_fast.ranks import Ranks
 from fest_fast.recipe import Recipe
 from fest_fast.verifier import Verdict
@@ -19,7 +20,7 @@ def tiny_learner(model=None, **changes):
     settings = {"model.dtype": "float32", "rollout.max_tokens": 12, "rollout.max_logprob_gap": float("inf")}
     settings |= {"rollout.engine": "transformers", "data.max_prompt_tokens": 8}
     recipe = Recipe().changed(settings | {key.replace("__", "."): value for key, value in changes.items()})
-    return make_learner(resolve(recipe, model.config, ranks.device), ranks, model)
+    return make_learner(resolve(recipe, model.config, present(ranks.device)), ranks, model)
 
 
 def made_up(rewards, seed=0, demos=False):

@@ -65,6 +65,10 @@ class Replay:
         for row, advantage in zip(rows, advantages, strict=True):
             logprobs, entropy = self.score(self.model, row["prompt_ids"], row["response_ids"])
             rho = (logprobs - row["old"]).exp()
+            if cap := self.loss["importance_cap"]:
+                advantage = advantage * (row["old"] - torch.tensor(row["engine_logprobs"])).exp().clamp(
+                    max=cap
+                )
             surrogate += torch.minimum(rho * advantage, rho.clamp(0.8, 1.3) * advantage).sum()
             entropies.append(entropy)
         scale = self.loss["policy_scale"] / (len(rows) * self.recipe["rollout"]["max_tokens"])

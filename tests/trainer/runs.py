@@ -2,6 +2,8 @@
 
 import json
 import os
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -31,7 +33,18 @@ lr = 3e-3
 final_lr = 1e-3
 decay_steps = 2
 """
-ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
+ENVIRONMENT = {
+    **os.environ,
+    "PYTHONPATH": os.pathsep.join(sys.path),
+    "OMP_NUM_THREADS": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def json_lines(path):
@@ -55,6 +68,20 @@ class Workshop:
     def train(self, *flags, out="run"):
         assert main(self.arguments(*flags, out=out)) == 0
         return self.folder / out
+
+    def launch(self, *flags, ranks=1, module="fest_fast", **environment):
+        """In a process of its own, or under torchrun on loopback."""
+        torchrun = f"-m torch.distributed.run --nproc-per-node {ranks} --master-addr 127.0.0.1 --master-port {free_port()}"
+        command = [
+            sys.executable,
+            *(torchrun.split() if ranks > 1 else []),
+            "-m",
+            module,
+            *self.arguments(*flags),
+        ]
+        return subprocess.run(
+            command, env=ENVIRONMENT | environment, capture_output=True, text=True, timeout=600
+        )
 
     def refusal(self, capsys, *flags, status=2):
         """The one line that the command fails with."""

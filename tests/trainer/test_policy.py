@@ -10,6 +10,7 @@ from fest_fast.policy import policy as policy_module
 from fest_fast.policy.packing import micro_batches
 from fest_fast.run.metrics import Clock
 from fest_fast.tally import Tally
+from tests.tiny import tiny_model
 
 from .parts import made_up, tiny_learner
 
@@ -39,7 +40,11 @@ def test_z_and_w_of_the_worked_example(betas, z, w):
 def test_packed_sequences_do_not_see_each_other():
     policy, traces = tiny_learner().policy, rollouts_of(made_up([[0, 0]] * 3))
     for trace, packed in zip(traces, policy.logprobs(traces), strict=True):
-        logits = policy.model(torch.tensor([trace.prompt + trace.response], device=policy.device)).logits
+        logits = (
+            tiny_model()
+            .to(policy.device)(torch.tensor([trace.prompt + trace.response], device=policy.device))
+            .logits
+        )
         alone = logits[0, len(trace.prompt) - 1 : -1].log_softmax(-1)[
             range(len(trace.response)), trace.response
         ]
@@ -57,6 +62,7 @@ def test_one_ragged_batch_gives_one_gradient_in_1_2_and_7_micro_batches(method):
             len(list(micro_batches(rollouts_of(update.problems.groups), capacity, torch.device("cpu"))))
             == count
         )
+        learner.optimizer.zero_gradient()
         learner.method.backward(update, Tally())
         gradients.append(learner.optimizer.gradient)
     assert all((gradient - gradients[0]).norm() < 1e-5 * gradients[0].norm() for gradient in gradients)
@@ -70,7 +76,7 @@ def test_a_step_does_no_needless_work(method, monkeypatch):
         policy_module.hidden_states,
     )
 
-    def counted(model, batch):
+    def counted(model, batch, *rest):
         kind = (
             "reference"
             if model is not learner.policy.model
@@ -79,7 +85,7 @@ def test_a_step_does_no_needless_work(method, monkeypatch):
             else "plain"
         )
         passes.update((trace, kind) for trace in batch.traces)
-        return run(model, batch)
+        return run(model, batch, *rest)
 
     def kinds(trace):
         return [passes[trace, kind] for kind in ("reference", "plain", "gradient")]
@@ -101,6 +107,7 @@ def test_100_tiny_updates_in_bf16_track_fp32():
         masters = [x for name, x in learner.optimizer.state().items() if name.startswith("weight/")]
         start, update = torch.cat([x.flatten() for x in masters]), part("problems", made_up([[1, 0, 0]] * 2))
         for _ in range(100):
+            learner.optimizer.zero_gradient()
             learner.method.reinforce(update, Tally())
             learner.optimizer.update(1)
         model = learner.policy.model
@@ -118,7 +125,7 @@ def test_100_tiny_updates_in_bf16_track_fp32():
 def test_a_gradient_that_is_not_finite_changes_nothing():
     optimizer = tiny_learner().optimizer
     before = {name: tensor.clone() for name, tensor in optimizer.state().items()}
+    optimizer.zero_gradient()
     optimizer.gradient[5] = torch.nan
     assert optimizer.update(1)[1]
     torch.testing.assert_close(optimizer.state(), before, rtol=0, atol=0)
-    assert not optimizer.gradient.any()

@@ -1,9 +1,13 @@
+from dataclasses import replace
+
+import pytest
 import torch
 
 from fest_fast.recipe import RolloutSettings
 from fest_fast.rollout.transformers_engine import TransformersEngine
 from tests.tiny import tiny_model
 
+from .replay import assert_replays
 from .runs import json_lines
 
 
@@ -41,7 +45,21 @@ def test_seeds_steps_and_groups_get_different_rollouts(workshop):
 def test_an_engine_with_stale_weights_stops_the_run(workshop, capsys, monkeypatch):
     start = TransformersEngine.__init__
     monkeypatch.setattr(
-        TransformersEngine, "__init__", lambda self, model, *rest: start(self, tiny_model(), *rest)
+        TransformersEngine,
+        "__init__",
+        lambda self, model, *rest: start(self, tiny_model().to(model.device), *rest),
     )
     assert "stale or broken weights" in workshop.refusal(capsys, status=1)
     assert len(json_lines(workshop.folder / "run/metrics.jsonl")) == 1
+
+
+@pytest.mark.parametrize("method", ["fest-grpo", "fest-dpo"])
+def test_importance_weights_correct_for_an_engine_that_differs(workshop, monkeypatch, method):
+    start = TransformersEngine.__init__
+    monkeypatch.setattr(
+        TransformersEngine,
+        "__init__",
+        lambda self, model, settings, stops: start(self, model, replace(settings, temperature=2.0), stops),
+    )
+    run = workshop.train(f"--method {method} --loss.importance_cap 1.1 --rollout.max_logprob_gap inf")
+    assert all(line["logprob_gap"] > 0.1 for line in assert_replays(run))

@@ -1,0 +1,39 @@
+"""Builds the parts that a resolved recipe names."""
+
+from typing import Any
+
+import torch
+
+from .methods import METHODS
+from .policy.attention import use_packed_attention
+from .policy.liger_layers import use_liger_layers
+from .policy.optimizer import Optimizer
+from .policy.policy import Policy
+from .policy.reference import Reference
+from .ranks import Ranks
+from .recipe import Recipe
+from .rollout.engine import Engine
+from .rollout.transformers_engine import TransformersEngine
+from .rollout.vllm_engine import VllmEngine
+from .trainer import Learner
+
+
+def make_learner(recipe: Recipe, ranks: Ranks, model: Any) -> Learner:
+    """Takes over an fp32 model."""
+    method = METHODS[recipe.method]
+    optimizer = Optimizer(model, recipe.optim, ranks.device, getattr(torch, recipe.model.dtype))
+    reference = (
+        Reference(model, on_host=recipe.optim.offload_reference is True) if method.uses_reference else None
+    )
+    for each in [model] if reference is None else [model, reference.model]:
+        use_packed_attention(each)
+        if recipe.model.layers == "liger":
+            use_liger_layers(each)
+    policy = Policy(model, reference, recipe)
+    return Learner(recipe, ranks, method(recipe, policy), policy, optimizer)
+
+
+def make_engine(recipe: Recipe, ranks: Ranks, model: Any, stop_ids: list[int]) -> Engine:
+    if recipe.rollout.engine == "vllm":
+        return VllmEngine(model, recipe, stop_ids, ranks.count)
+    return TransformersEngine(model, recipe.rollout, stop_ids)

@@ -1,0 +1,35 @@
+"""The devices that a plan can name, from NVIDIA's data sheets, and the one that is here."""
+
+import os
+from typing import NamedTuple
+
+import torch
+
+GIB = 2**30
+
+
+class Device(NamedTuple):
+    name: str
+    memory: int
+    arch: int = 0  # 90 for Hopper, 0 for a CPU
+    flops: float | None = None  # dense bf16
+    bandwidth: float | None = None  # bytes a second
+
+
+# Memory is what CUDA offers a program, which is a little under the sheet's figure.
+NAMED = {
+    "gh200": Device("gh200", 95 * GIB, 90, 989e12, 4.0e12),
+    "h100": Device("h100", 79 * GIB, 90, 989e12, 3.35e12),
+    "h200": Device("h200", 139 * GIB, 90, 989e12, 4.8e12),
+}
+
+
+def present(device: torch.device) -> Device:
+    if device.type != "cuda":
+        return Device("cpu", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    found = torch.cuda.get_device_properties(device)
+    here = Device(found.name, found.total_memory, 10 * found.major + found.minor)
+    words = found.name.lower().split()
+    slower_card = {"pcie", "nvl"} & set(words)
+    sheet = next((NAMED[word] for word in words if word in NAMED and not slower_card), here)
+    return here._replace(flops=sheet.flops, bandwidth=sheet.bandwidth)

@@ -1,0 +1,139 @@
+"""`fest-fast plan`: will a recipe fit, and how long will it take."""
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..assembly import make_learner
+from ..choices import resolve
+from ..errors import InputError
+from ..methods import METHODS
+from ..policy.loading import load_config, paper_config, random_model
+from ..policy.preflight import run_worst_case
+from ..ranks import Ranks
+from ..recipe import PAPER_MODEL, Recipe
+from ..recipe_values import as_toml
+from ..run.metrics import Clock, peak_memory_gib
+from .devices import GIB, NAMED, present
+from .memory import Memory
+from .shape import Shape
+
+# Assumed shares of a device's peak: of its arithmetic in updates, and of its bandwidth in sampling.
+_UPDATE_EFFICIENCY, _SAMPLING_EFFICIENCY = 0.45, 0.6
+_MEMORY_KEYS = (
+    "optim.micro_batch_tokens",
+    "optim.recompute_above",
+    "optim.offload_optimizer",
+    "optim.offload_reference",
+)
+
+
+def print_plan(recipe: Recipe, name: str | None, gpus: int, mean_tokens: int | None) -> None:
+    limit = recipe.rollout.max_tokens
+    if name is not None and name.lower() not in NAMED:
+        raise InputError(f"--device must be one of {', '.join(NAMED)}, not {name!r}")
+    if gpus < 1 or (mean_tokens is not None and not 0 < mean_tokens <= limit):
+        raise InputError(
+            f"--gpus must be 1 or more, and --mean-tokens between 1 and rollout.max_tokens ({limit})"
+        )
+    measures = name is None and torch.cuda.is_available()
+    device = present(torch.device("cuda")) if measures else NAMED[(name or "gh200").lower()]
+    config = paper_config() if recipe.model.path == PAPER_MODEL else load_config(recipe.model)
+    if isinstance(recipe.model.max_positions, int):
+        config.max_position_embeddings = recipe.model.max_positions
+    resolved = resolve(recipe, config, device, assume_installed=not measures)
+    memory = Memory(Shape.of(config), resolved, device)
+    print(
+        f"{recipe.method} on {recipe.model.path} ({memory.shape.parameters / 1e9:.2f}B parameters), {gpus} x {device.name}"
+    )
+    print("\n".join([*_memory_lines(memory), "", *_verdict(memory, recipe), ""]))
+    print("\n".join(_work_lines(memory, gpus, mean_tokens or max(round(0.3 * limit), 1))))
+    if measures and memory.shortfall() <= 0:
+        print("\n" + measure(resolved, config))
+
+
+def measure(recipe: Recipe, config: Any) -> str:
+    ranks = Ranks()
+    learner = make_learner(
+        recipe, ranks, random_model(config, "cpu" if recipe.optim.offload_optimizer else ranks.device)
+    )
+    work = partial(run_worst_case, learner.policy, learner.optimizer, recipe)
+    clock = Clock(ranks.device)
+    for phase in ("compiling", "warm"):
+        with clock.timing(phase):
+            tokens = learner.policy.shrinking_to_fit(work)
+    return (
+        f"Measured here, with random weights: the worst micro-batch ({tokens:,} tokens) took "
+        f"{clock.metrics()['seconds/warm']:.2f} s, and memory peaked at {peak_memory_gib(ranks.device):.1f} GiB."
+    )
+
+
+def _memory_lines(memory: Memory) -> list[str]:
+    lines = [
+        f"\nMemory of each GPU, estimated, in GiB ({memory.usable / GIB:.0f} of {memory.device.memory / GIB:.0f} usable)"
+    ]
+    phases = {
+        "always": memory.resident(),
+        "in an update": memory.updating(),
+        "in sampling": memory.sampling(),
+        "on the host": memory.on_host(),
+    }
+    for phase, parts in phases.items():
+        lines += [f"  {phase:<14}{part:<18}{size / GIB:7.1f}" for part, size in parts.items() if size > 0]
+    peak = sum(memory.resident().values()) + sum(memory.updating().values())
+    return [*lines, f"  {'peak of an update':<32}{peak / GIB:7.1f}"]
+
+
+def _verdict(memory: Memory, asked: Recipe) -> list[str]:
+    chosen = memory.recipe.values()
+    if memory.shortfall() <= 0:
+        return ["It fits, with", *(f"  {key} = {as_toml(chosen[key])}" for key in _MEMORY_KEYS)]
+    lines = [f"It does not fit: it is {memory.shortfall() / GIB:.1f} GiB short."]
+    free = Memory(
+        memory.shape, memory.recipe.changed(dict.fromkeys(_MEMORY_KEYS, "auto")), memory.device
+    ).fitted()
+    if Memory(memory.shape, free, memory.device).shortfall() <= 0:
+        fixed = [key for key in _MEMORY_KEYS if asked.values()[key] not in ("auto", free.values()[key])]
+        return [*lines, "It would with", *(f"  {key} = {as_toml(free.values()[key])}" for key in fixed)]
+    advice = ['model.dtype = "bfloat16"'] * (memory.value_size == 4)
+    advice += ["a lower rollout.max_tokens", "a smaller model", "a larger GPU"]
+    return [*lines, f"Try {', or '.join(advice)}. More GPUs do not help: each holds all the weights."]
+
+
+def _work_lines(memory: Memory, gpus: int, response: int) -> list[str]:
+    recipe, shape, device = memory.recipe, memory.shape, memory.device
+    method, rollout = METHODS[recipe.method], recipe.rollout
+    prompt, demo = max(recipe.data.max_prompt_tokens // 8, 1), max(rollout.max_tokens // 2, 1)
+    demos = rollout.demo_prompts * method.uses_demos
+    sampled = (rollout.prompts + demos) * rollout.group_size
+    # Forward passes: three for a gradient, one for the reference, one for old log-probs after the first update.
+    later = 1 - 1 / recipe.optim.updates_per_step
+    passes = rollout.prompts * (3 + later) + demos * (4 + later * method.clips_demo_rollouts)
+    flop = passes * rollout.group_size * shape.forward_flop(
+        prompt, response
+    ) + 4 * demos * shape.forward_flop(prompt, demo)
+    lines = [
+        f"Work in a step, if prompts have {prompt:,} tokens, responses {response:,} and demos {demo:,}",
+        f"  sampling   {sampled:,} responses, {sampled * response:,} tokens",
+        f"  updates    {flop / 1e12:,.0f} TFLOP",
+    ]
+    if device.flops and device.bandwidth and memory.shortfall() <= 0:
+        # Each sampled token reads its sequence's cache, and each round of them reads the weights.
+        cache = shape.cache_bytes(memory.value_size)
+        together = memory.sampling()["key-value cache"] / (cache * (prompt + response))
+        rounds = max(sampled / gpus / together * response, rollout.max_tokens)
+        read = (
+            sampled / gpus * response * (prompt + response / 2) * cache
+            + rounds * memory.resident()["weights"]
+        )
+        sampling, updates = (
+            read / device.bandwidth / _SAMPLING_EFFICIENCY,
+            flop / gpus / device.flops / _UPDATE_EFFICIENCY,
+        )
+        lines += [
+            f"Time, an estimate and not a measurement: {(sampling + updates) * recipe.steps / 3600:.1f} hours for {recipe.steps} steps",
+            f"  sampling   {sampling:,.0f} s a step with vLLM, at {_SAMPLING_EFFICIENCY:.0%} of the memory's bandwidth",
+            f"  updates    {updates:,.0f} s a step, at {_UPDATE_EFFICIENCY:.0%} of the bf16 peak",
+        ]
+    return lines

@@ -1,0 +1,136 @@
+"""Finds out before step 1 that the fast parts are right on this machine, and that the worst case fits."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import fest_kernels
+
+from ..batch import Trace
+from ..errors import RunError, first_line
+from ..recipe import Recipe
+from . import liger_layers
+from .attention import ATTENTION
+from .optimizer import Optimizer
+from .packing import micro_batches
+from .policy import Policy
+
+Part = Callable[..., Tensor | Sequence[Tensor]]
+# Of the whole result's norm. bf16 rounds to about a tenth of its figure; a wrong kernel is near 1.
+_TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 5e-2}
+_LENGTHS = (150, 1, 37, 72)
+
+
+def check_fast_parts(model: Any, recipe: Recipe) -> None:
+    """Each part alone, values and gradients, so that a fault has one name and no depth magnifies rounding."""
+    for setting, remedy, fast, plain, inputs in _comparisons(model, recipe):
+        cure = f'set {setting} = "{remedy}" to turn it off'
+        name = f'{setting} = "{recipe.values()[setting]}"'
+        expected = _values_and_gradients(plain, inputs)
+        try:
+            actual = _values_and_gradients(fast, inputs)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            raise RunError(f"{name} fails on this machine ({first_line(error)}): {cure}") from None
+        for ours, theirs in zip(actual, expected, strict=True):
+            difference = float((ours.float() - theirs.float()).norm() / theirs.float().norm())
+            if not difference <= _TOLERANCE[model.dtype]:
+                raise RunError(f"{name} differs from plain torch by {difference:.1%} on this machine: {cure}")
+
+
+def worst_case(recipe: Recipe, capacity: int) -> list[Trace]:
+    """The fullest micro-batch that the recipe's limits allow, with one sequence of the greatest length."""
+    prompt, response = [0] * recipe.data.max_prompt_tokens, [0] * recipe.rollout.max_tokens
+    groups = max(recipe.rollout.prompts, recipe.rollout.demo_prompts)
+    traces = [Trace(prompt, response)]
+    while len(traces) < groups * recipe.rollout.group_size and (room := capacity - sum(map(len, traces))) > 0:
+        traces.append(Trace([0], response[:room]))
+    return traces
+
+
+def run_worst_case(policy: Policy, optimizer: Optimizer, recipe: Recipe) -> int:
+    """Forward and backward, changing no weight. Returns how many tokens that was."""
+    traces = worst_case(recipe, policy.micro_batch_tokens)
+    optimizer.zero_gradient()
+    policy.score_reference(traces[:1] if policy.has_reference else [])
+    policy.policy_gradient(traces, torch.ones(len(traces), device=policy.device), 1.0, 1.0)
+    optimizer.drop_gradient()
+    return sum(map(len, traces))
+
+
+def _comparisons(model: Any, recipe: Recipe) -> Iterator[tuple[str, str, Part, Part, list[Tensor]]]:
+    config, layer, tokens = model.config, model.model.layers[0], sum(_LENGTHS)
+    generator = torch.Generator().manual_seed(0)
+
+    def random(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator).to(model.device, model.dtype)
+
+    (batch,) = micro_batches([Trace([0], [0] * length) for length in _LENGTHS], tokens, model.device)
+    hidden, size = random(tokens, config.hidden_size), layer.self_attn.head_dim
+    counts = (config.num_attention_heads, config.num_key_value_heads, config.num_key_value_heads)
+    heads = [random(tokens, count, size) for count in counts]
+
+    if recipe.model.kernels == "triton":
+        # Not a whole number of tiles, and small enough for full logits in fp32.
+        weight = random(min(config.vocab_size, 5000), config.hidden_size) * 2 / config.hidden_size**0.5
+        targets = torch.randint(len(weight), (tokens,), generator=generator).to(model.device)
+        losses = partial(_losses, targets, random(tokens).float(), batch.response_bounds)
+        fast, plain = partial(losses, fest_kernels, backend="triton"), partial(losses, fest_kernels.reference)
+        yield "model.kernels", "torch", fast, _in_fp32(plain), [hidden, weight]
+    if recipe.model.attention != "sdpa":
+        for window in {getattr(each.self_attn, "sliding_window", None) and 40 for each in model.model.layers}:
+            fast, plain = (
+                partial(ATTENTION[name], batch, scale=size**-0.5, window=window)
+                for name in (recipe.model.attention, "sdpa")
+            )
+            yield "model.attention", "sdpa", fast, _in_fp32(plain), heads
+    if recipe.model.layers == "liger":
+        for module, fused in (
+            (layer.input_layernorm, liger_layers.rms_norm),
+            (layer.mlp, liger_layers.swiglu),
+        ):
+            yield (
+                "model.layers",
+                "torch",
+                partial(fused, module),
+                partial(type(module).forward, module),
+                [hidden[None]],
+            )
+        cos, sin = model.model.rotary_emb.forward(
+            hidden, batch.positions[None]
+        )  # past the hook that picks Liger
+        plain = partial(sys.modules[type(model).__module__].apply_rotary_pos_emb, cos=cos, sin=sin)
+        turned = [x[None].transpose(1, 2) for x in heads[:2]]
+        yield "model.layers", "torch", partial(liger_layers.rope, cos=cos, sin=sin), plain, turned
+
+
+def _losses(
+    targets: Tensor,
+    values: Tensor,
+    bounds: Tensor,
+    module: Any,
+    hidden: Tensor,
+    weight: Tensor,
+    **keywords: Any,
+) -> list[Tensor]:
+    out = module.grpo_loss(hidden, weight, targets, None, values.abs(), entropy_scale=0.3, **keywords)
+    sums = module.sequence_logratios(hidden, weight, targets, values, bounds, True, **keywords)
+    return [out.loss, *sums]
+
+
+def _in_fp32(part: Part) -> Part:
+    return lambda *inputs: part(*(x.float() for x in inputs))
+
+
+def _values_and_gradients(part: Part, inputs: list[Tensor]) -> list[Tensor]:
+    leaves = [x.clone().requires_grad_() for x in inputs]
+    result = part(*(x.clone() for x in leaves))  # Liger's RoPE works in place
+    outputs = [result] if isinstance(result, Tensor) else list(result)
+    values, generator = [x.detach().clone() for x in outputs], torch.Generator().manual_seed(1)
+    upstream = [torch.randn(x.shape, generator=generator).to(x) for x in outputs]
+    return [*values, *torch.autograd.grad(outputs, leaves, upstream)]

@@ -1,0 +1,98 @@
+"""vLLM in the trainer's process. It holds the GPU's spare memory only while it samples."""
+
+import os
+from typing import Any
+
+import torch
+
+from ..errors import RunError, first_line
+from ..recipe import Recipe
+from .engine import Sample
+
+_HEADROOM = 3 * 2**30  # for what the trainer and NCCL allocate later and keep
+
+
+class VllmEngine:
+    def __init__(self, model: Any, recipe: Recipe, stop_ids: list[int], rank_count: int) -> None:
+        self._model, self._settings, self._stop_ids = model, recipe.rollout, stop_ids
+        os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # weights are handed over by reference
+        os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+        on_gpu = model.device.type == "cuda"
+        before = torch.cuda.memory_allocated()
+        try:
+            from vllm import LLM
+
+            with torch.random.fork_rng([model.device] if on_gpu else []):  # LLM() reseeds torch
+                self._llm = LLM(
+                    recipe.model.path,
+                    load_format="dummy",  # the trainer's weights arrive before every use
+                    hf_overrides={
+                        "rope_parameters": dict(model.config.rope_parameters),
+                        "max_position_embeddings": model.config.max_position_embeddings,
+                    },
+                    dtype=recipe.model.dtype,
+                    max_model_len=recipe.data.max_prompt_tokens + recipe.rollout.max_tokens,
+                    skip_tokenizer_init=True,
+                    generation_config="vllm",  # and not the model's top-k, top-p or penalties
+                    logprobs_mode="processed_logprobs",  # after the temperature, as the trainer's are
+                    distributed_executor_backend="external_launcher" if rank_count > 1 else "uni",
+                    **(
+                        _sharing_the_gpu()
+                        if on_gpu
+                        else {"enforce_eager": True, "compilation_config": {"custom_ops": ["none"]}}
+                    ),
+                )
+        except Exception as error:
+            raise RunError(
+                f"vLLM did not start ({first_line(error)}): VLLM_LOGGING_LEVEL=INFO shows more, and "
+                'rollout.engine = "transformers" does without it'
+            ) from None
+        self.asleep_bytes = torch.cuda.memory_allocated() - before
+        self._llm.sleep(level=2)
+
+    def sample(self, prompts: list[list[int]], seed: int) -> list[list[Sample]]:
+        from vllm import SamplingParams
+
+        size = self._settings.group_size
+        requests = [
+            SamplingParams(
+                n=size,
+                temperature=self._settings.temperature,
+                max_tokens=self._settings.max_tokens,
+                seed=seed + index * size,  # vLLM seeds a request's sample i with its seed + i
+                stop_token_ids=self._stop_ids,
+                ignore_eos=True,  # those ids are the only ones
+                detokenize=False,
+                logprobs=0,
+                flat_logprobs=True,
+            )
+            for index in range(len(prompts))
+        ]
+        self._wake()
+        results = self._llm.generate([{"prompt_token_ids": ids} for ids in prompts], requests, use_tqdm=False)
+        self._llm.sleep(level=2)
+        return [
+            [Sample(list(x.token_ids), list(x.logprobs.logprobs)) for x in result.outputs]
+            for result in results
+        ]
+
+    def _wake(self) -> None:
+        torch.cuda.empty_cache()  # the engine maps memory outside torch's cache
+        self._llm.wake_up(["weights"])
+        weights = ((name, parameter.detach()) for name, parameter in self._model.named_parameters())
+        self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": weights})
+        if not self._llm.reset_prefix_cache():
+            raise RunError("vLLM kept prefixes that it computed with the old weights")
+        torch.cuda.empty_cache()
+        self._llm.wake_up(["kv_cache"])
+
+
+def _sharing_the_gpu() -> dict[str, Any]:
+    torch.cuda.empty_cache()
+    free, total = torch.cuda.mem_get_info()
+    return {
+        "enable_sleep_mode": True,
+        "gpu_memory_utilization": (free - _HEADROOM) / total,
+        "enable_extensible_kv_cache": False,  # it would cap torch's allocator even while asleep
+    }

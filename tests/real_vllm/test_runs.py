@@ -1,0 +1,54 @@
+"""Whole runs that sample with vLLM."""
+
+import json
+
+import pytest
+import torch
+
+from tests.tiny import BOS, EOS, OTHER_EOS, WORDS, save_tiny
+from tests.trainer.replay import assert_replays
+from tests.trainer.runs import json_lines
+
+pytestmark = pytest.mark.vllm
+COMMAND = "tests.real_vllm.command"
+
+
+@pytest.mark.parametrize(("method", "ranks"), [("fest-grpo", 1), ("fest-dpo", 2)])
+def test_a_run_replays_and_samples_from_the_new_weights(workshop, method, ranks):
+    if 0 < torch.cuda.device_count() < ranks:
+        pytest.skip("needs two GPUs")
+    # One long prompt everywhere: its prefix is cached from step to step, and only seeds tell groups apart.
+    row = {"problem": "say so " * 140, "answer": "1", "demo": "1 so"}
+    (workshop.folder / "data.jsonl").write_text(json.dumps(row))
+    result = workshop.launch(
+        f"--method {method} --rollout.engine auto --rollout.temperature 0.6 --model.rope_theta 50",
+        "--data.max_prompt_tokens 300 --data.shots 1 --loss.importance_cap 2 --optim.lr 3e-4 --optim.final_lr 3e-4",
+        ranks=ranks,
+        module=COMMAND,
+    )
+    assert result.returncode == 0, result.stderr
+    assert "engine: vllm" in result.stdout
+    run = workshop.folder / "run"
+    assert max(line["logprob_gap"] for line in assert_replays(run)) < (
+        5e-3 if torch.cuda.is_available() else 1e-4
+    )
+
+    rows = [row for path in (run / "rollouts").iterdir() for row in json_lines(path)]
+    assert all(row["prompt_ids"].count(BOS) == 1 for row in rows)
+    responses = [tuple(row["response_ids"]) for row in rows]
+    for ids in responses:
+        assert not {EOS, OTHER_EOS} & set(ids[:-1])
+        assert ids[-1] in (EOS, OTHER_EOS) or len(ids) == 9
+    assert {EOS, OTHER_EOS} < {ids[-1] for ids in responses}
+    assert max(map(max, responses)) >= len(WORDS)
+    full = [ids for ids in responses if len(ids) > 5]  # too long to repeat by chance
+    assert len(set(full)) == len(full) > 20
+
+
+def test_stale_weights_stop_the_run(workshop, tmp_path):
+    model = save_tiny(tmp_path / "untied", "qwen3", head_dim=32)
+    result = workshop.launch(f"--rollout.engine vllm --model.path {model}", module=COMMAND, FAULT="stale")
+    assert result.returncode == 1
+    assert "stale or broken weights" in result.stderr
+    (first,) = json_lines(workshop.folder / "run/metrics.jsonl")
+    assert first["logprob_gap"] < 5e-3

@@ -1,0 +1,75 @@
+import re
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from fest_fast.cli import main
+from fest_fast.plan.report import measure
+from fest_fast.plan.shape import Shape
+from fest_fast.policy.loading import paper_config, random_model
+
+from .parts import tiny_learner
+
+
+def plan(capsys, *arguments):
+    assert main(["plan", "fest-grpo", *map(str, arguments)]) == 0
+    return capsys.readouterr().out
+
+
+def model_of_shape(folder, width, mlp, layers, heads, key_heads):
+    """A config with no weights beside it."""
+    sizes = {
+        "hidden_size": width,
+        "intermediate_size": mlp,
+        "num_hidden_layers": layers,
+        "vocab_size": 152_064,
+    }
+    config = paper_config(
+        **sizes, num_attention_heads=heads, num_key_value_heads=key_heads, tie_word_embeddings=False
+    )
+    config.save_pretrained(folder)
+    return f"--model.path={folder}"
+
+
+@pytest.mark.parametrize("device", ["gh200", "h100", "h200"])
+def test_the_papers_recipe_fits_with_nothing_offloaded_or_recomputed(capsys, device):
+    text = plan(capsys, "--device", device, "--mean-tokens", 2500)
+    assert "1.54B parameters" in text and "It fits" in text and "on the host" not in text
+    assert "micro_batch_tokens = 12288" in text and "recompute_above = 12288" in text
+    assert float(re.search(r"peak of an update +([\d.]+)", text)[1]) < 70
+    assert "2,048 responses, 5,120,000 tokens" in text and "an estimate and not a measurement" in text
+
+
+def test_a_7b_model_fits_one_gh200_by_using_the_host(capsys, tmp_path):
+    model = model_of_shape(tmp_path, 3584, 18_944, 28, 28, 4)
+    text = plan(capsys, "--device", "gh200", model)
+    assert "7.62B" in text and "It fits" in text and "offload_optimizer = true" in text
+    text = plan(capsys, "--device", "gh200", model, "--optim.offload_optimizer", "false")
+    assert "does not fit" in text and "It would with\n  optim.offload_optimizer = true\n" in text
+
+
+def test_a_32b_model_does_not_fit(capsys, tmp_path):
+    text = plan(capsys, "--device", "h100", model_of_shape(tmp_path, 5120, 27_648, 64, 40, 8))
+    assert "does not fit" in text and "a smaller model" in text and "hours" not in text
+
+
+@pytest.mark.parametrize("flags", ["--device tpu", "--gpus 0", "--mean-tokens 9000", "--devic h100"])
+def test_bad_options(capsys, flags):
+    assert main(["plan", "grpo", *flags.split()]) == 2
+    assert flags.split()[0][2:] in capsys.readouterr().err
+
+
+def test_the_count_of_arithmetic_is_torchs():
+    model, length = random_model(paper_config(), "meta"), 4000
+    with FlopCounterMode(display=False) as counter:
+        model(torch.zeros(1, length, dtype=torch.int64, device="meta"), use_cache=True)
+    attention = 2 * 28 * 1536 * length**2  # torch counts the masked half too
+    assert Shape.of(model.config).forward_flop(1, length) + attention == pytest.approx(
+        counter.get_total_flops(), rel=1e-3
+    )
+
+
+def test_measuring_runs_the_worst_case():
+    learner = tiny_learner(optim__micro_batch_tokens=50)
+    assert "the worst micro-batch (50 tokens) took" in measure(learner.recipe, learner.policy.model.config)
