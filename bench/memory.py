@@ -1,5 +1,6 @@
 """Measures peak memory exactly, on a GPU or on the CPU."""
 
+import os
 from collections.abc import Callable
 from itertools import accumulate
 
@@ -14,6 +15,7 @@ def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
         torch.cuda.reset_peak_memory_stats(device)
         work()
         return torch.cuda.max_memory_allocated(device) - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it prints a line as it starts and stops
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
         work()
     assert recording.profiler is not None

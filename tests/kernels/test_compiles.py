@@ -4,10 +4,12 @@ import pytest
 import torch
 
 from bench.dry_run import MATRIX_KERNELS, Build, compiling_for, run_pass
+from bench.sweep import build_faults
 from fest_kernels._backend import Pass
 from fest_kernels._records import Head
 from fest_kernels._triton.backend import TritonBackend
 from fest_kernels._triton.matrix_kernels import INTERPRETED
+from fest_kernels._triton.tiles import Tile
 
 from .cases import DTYPES
 
@@ -64,3 +66,8 @@ def test_no_length_shape_or_limit_compiles_anything_new(arch):
         launch_everything(width=3584, vocab=152_064)
         launch_everything(7, width=1, vocab=1)
     assert len(kernels) == first
+
+
+def test_the_sweep_passes_over_tiles_that_spill_or_do_not_fit():
+    assert "spills" in build_faults(Tile(128, 256, 64, warps=4, stages=3), Pass.SCORE, 90)[0]
+    assert "shared memory" in build_faults(Tile(128, 256, 64, warps=8, stages=5), Pass.SCORE, 90)[0]

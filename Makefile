@@ -1,0 +1,89 @@
+# Every target but `gpu` sets up what it needs, in folders named .venv*.
+SYSTEM_PYTHON ?= python3
+PYTHON := .venv/bin/python
+TRITON := 3.9.0
+OLDEST_TRITON := 3.6.0
+INSTALL := -m pip install --quiet --constraint constraints.txt
+# One thread each: two test processes would otherwise fight over two cores.
+PYTEST := OMP_NUM_THREADS=1 $(PYTHON) -m pytest --quiet --numprocesses 2 --dist worksteal
+
+.PHONY: quickstart setup lint test test-compile test-wheel test-vllm bench peers gpu gpu-kernels gpu-step gpu-sweep
+
+quickstart: setup
+	.venv/bin/fest-fast train quickstart
+
+setup: .venv/.ready
+
+.venv/.ready: pyproject.toml setup.py constraints.txt $(wildcard csrc/*.cpp csrc/*.hpp csrc/*/*.cpp csrc/*/*.hpp)
+	$(SYSTEM_PYTHON) -m venv .venv
+	$(PYTHON) $(INSTALL) torch
+	$(PYTHON) -c "import triton" 2>/dev/null || $(PYTHON) $(INSTALL) triton==$(TRITON)
+	$(PYTHON) $(INSTALL) --editable ".[dev]"
+	touch $@
+
+lint: setup
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+test: setup
+	$(PYTEST)
+
+test-compile: setup .venv-triton/.ready
+	TRITON_INTERPRET=0 $(PYTEST) -m compile tests/kernels
+	TRITON_INTERPRET=0 PYTHONPATH=.venv-triton $(PYTEST) -m compile tests/kernels
+
+.venv-triton/.ready: | .venv/.ready
+	$(PYTHON) $(INSTALL) --no-deps --upgrade --target .venv-triton triton==$(OLDEST_TRITON)
+	touch $@
+
+test-wheel: setup
+	$(PYTEST) -m wheel tests/test_package.py
+
+test-vllm: .venv-vllm/.ready
+	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 .venv-vllm/bin/python -m pytest --quiet -m vllm tests/real_vllm
+
+# vLLM's own wheel, without the GPU libraries that it asks for.
+.venv-vllm/.ready: constraints.txt
+	$(SYSTEM_PYTHON) -m venv .venv-vllm
+	.venv-vllm/bin/python $(INSTALL) torch
+	.venv-vllm/bin/python $(INSTALL) --no-deps vllm==0.35.0
+	.venv-vllm/bin/python scripts/vllm_cpu_requirements.py > .venv-vllm/requirements.txt
+	.venv-vllm/bin/python $(INSTALL) --no-warn-conflicts -r .venv-vllm/requirements.txt pytest
+	touch $@
+
+# verl's kernel needs none of what verl depends on.
+peers: setup
+	$(PYTHON) $(INSTALL) --editable ".[dev,bench]"
+	$(PYTHON) $(INSTALL) --no-deps verl==0.9.1
+
+bench: peers
+	$(PYTHON) -m bench.kernels
+	$(PYTHON) -m bench.step
+	$(PYTHON) -m bench.report
+
+# Offline and from the source tree, with the machine's own torch. Wheels in .whl/ are added to what it has.
+OUT ?= bench/results
+PART ?= kernels step
+GPU_PYTHON ?= python3
+GPU := PYTHONPATH=.:kernels:.venv-carried HF_HUB_OFFLINE=1 PYTHONUNBUFFERED=1 $(GPU_PYTHON)
+
+gpu:
+	@$(GPU) -c "import torch, sys; torch.cuda.is_available() or sys.exit('make gpu: $(GPU_PYTHON) finds no GPU')"
+	mkdir -p "$(OUT)"
+	$(if $(wildcard .whl/*.whl),$(GPU) -m pip install -q --no-index --no-deps -U --target .venv-carried .whl/*.whl)
+	$(MAKE) --keep-going $(addprefix gpu-,$(PART))
+
+# A failing test fails the target, but the benchmark still runs: time on a GPU is scarce.
+gpu_part = $(GPU) scripts/gpu_tests.py $(1) "$(OUT)"; tests=$$?; $(GPU) -m $(2) --out "$(OUT)" && exit $$tests
+
+gpu-kernels:
+	$(call gpu_part,kernels,bench.kernels --minutes 4)
+
+gpu-step:
+	$(call gpu_part,trainer,bench.step)
+
+gpu-sweep:
+	$(GPU) -m bench.sweep --out "$(OUT)"
+
+-include csrc/verifier.mk

@@ -1,0 +1,198 @@
+"""An update phase, beside the authors' schedule and TRL, and each engine's sampling: python -m bench.step"""
+
+import sys
+from pathlib import Path
+
+if not __package__:  # run as a file, its folder's kernels.py would shadow a package that transformers imports
+    sys.path[:1] = [str(Path(__file__).parents[1]), str(Path(__file__).parents[1] / "kernels")]
+
+import argparse
+import gc
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import transformers
+from torch import Tensor
+
+from bench.authors_schedule import AuthorsSchedule
+from bench.memory import peak_bytes
+from bench.record import RESULTS, Record, reason
+from bench.report import step_tables
+from bench.timing import seconds
+from bench.trl_step import TrlStep
+from bench.workload import GROUP_SIZE, UPDATES, Workload
+from fest_fast.assembly import make_engine, make_learner
+from fest_fast.batch import Group, rollouts_of
+from fest_fast.choices import resolve
+from fest_fast.methods import METHODS
+from fest_fast.plan.devices import present
+from fest_fast.plan.shape import Shape
+from fest_fast.policy import policy
+from fest_fast.policy.backbone import hidden_states
+from fest_fast.ranks import Ranks
+from fest_fast.recipe import Recipe
+from fest_fast.run.metrics import Clock
+
+OURS = "fest-fast"
+
+
+class Ours:
+    def __init__(self, model: Any, recipe: Recipe, saw_gradient: Callable[[list[Tensor]], None]) -> None:
+        self.learner, self.saw_gradient = make_learner(recipe, Ranks(), model), saw_gradient
+        self.shape, self.flop = Shape.of(model.config), 0.0
+
+    def prepare(self, sampled: dict[str, list[Group]]) -> Callable[[], object]:
+        return partial(self._step, sampled)
+
+    def _step(self, sampled: dict[str, list[Group]]) -> None:
+        optimizer, update = self.learner.optimizer, self.learner.optimizer.update
+
+        def watched_update(step: int) -> tuple[float, bool]:
+            self.saw_gradient(
+                list(optimizer.gradient.split([p.numel() for p in self.learner.policy.model.parameters()]))
+            )
+            return update(step)
+
+        def counted_pass(model: Any, batch: Any, *rest: Any) -> Tensor:
+            forward = sum(self.shape.forward_flop(len(t.prompt), len(t.response)) for t in batch.traces)
+            self.flop += forward * (3 if torch.is_grad_enabled() else 1)
+            return hidden_states(model, batch, *rest)
+
+        with (
+            patch.object(optimizer, "update", watched_update),
+            patch.object(policy, "hidden_states", counted_pass),
+        ):
+            self.learner.learn(1, sampled, Clock(self.learner.policy.device))
+
+
+TRAINERS: dict[str, Any] = {OURS: Ours, "authors' schedule": AuthorsSchedule, "TRL": TrlStep}
+
+
+def recipe_for(method: str, workload: Workload, device: torch.device, **more: Any) -> Recipe:
+    changes = {**METHODS[method].defaults, "method": method, "rollout.engine": "transformers"}
+    changes |= {"rollout.max_tokens": workload.limit, "data.max_prompt_tokens": 1024 // workload.shrink}
+    changes |= {"rollout.max_logprob_gap": float("inf"), "optim.skip_grad_norm": float("inf")}
+    changes |= {"loss.policy_scale": 1.0} if method == "grpo" else {}  # TRL has none
+    return resolve(Recipe().changed(changes | more), workload.config(), present(device))
+
+
+def gradients_of(name: str, method: str, workload: Workload, device: torch.device) -> list[Tensor]:
+    """A sample of each update's gradient, on one group a stream. This also warms the trainer's kernels."""
+    seen: list[Tensor] = []
+    recipe = recipe_for(method, workload, device)
+    sampled = replace(workload, groups=1).sampled(METHODS[method].uses_demos)
+    if (
+        method == "grpo"
+    ):  # TRL shuffles rollouts between a step's updates, so only a single one can be compared
+        recipe = recipe.changed({"optim.updates_per_step": 1})
+
+    def keep(gradients: list[Tensor]) -> None:
+        seen.append(torch.cat([gradient.flatten()[::53] for gradient in gradients]).cpu())
+
+    TRAINERS[name](workload.model(device), recipe, keep).prepare(sampled)()
+    return seen
+
+
+def time_updates(name: str, method: str, workload: Workload, device: torch.device) -> dict[str, Any]:
+    recipe, found = recipe_for(method, workload, device), {}
+
+    def run() -> None:
+        sampled = workload.sampled(METHODS[method].uses_demos)
+        trainer = TRAINERS[name](workload.model(device), recipe, lambda gradients: None)
+        took = seconds(trainer.prepare(sampled), device)
+        tokens = sum(len(rollout.response) for groups in sampled.values() for rollout in rollouts_of(groups))
+        found.update(seconds=took, tokens_per_second=tokens / took)
+        if name == OURS:
+            peak = present(device).flops
+            found.update(tflops=trainer.flop / took / 1e12, mfu=peak and trainer.flop / took / peak)
+
+    peak = peak_bytes(run, device)
+    if device.type != "cuda":
+        run()  # following the CPU's allocations slows it, so the time comes from a run of its own
+    return {**found, "peak_gib": peak / 2**30}
+
+
+def compare(method: str, workload: Workload, device: torch.device, record: Record) -> None:
+    expected: list[Tensor] = []
+    for name in (OURS, "TRL" if method == "grpo" else "authors' schedule"):
+        print(f"{method}: {name}", flush=True)
+        try:
+            _free_memory()
+            gradients = gradients_of(name, method, workload, device)
+            expected = expected or gradients
+            difference = max(
+                float((a - b).norm() / b.norm()) for a, b in zip(gradients, expected, strict=True)
+            )
+            # In bf16, 28 layers round differently on the two sides.
+            if not difference <= (0.1 if device.type == "cuda" else 1e-3):
+                raise ArithmeticError(f"its gradient differs from ours by {difference:.1e}")
+            _free_memory()
+            row = time_updates(name, method, workload, device)
+            record.add(
+                {"method": method, "name": name, **row, "difference": None if name == OURS else difference}
+            )
+        except Exception as failure:
+            if name == OURS:
+                raise
+            record.add({"method": method, "name": name, "not_run": reason(failure)})
+
+
+def time_sampling(engine: str, workload: Workload, device: torch.device) -> dict[str, Any]:
+    """Short responses, so that transformers' engine finishes; real ones are slower by the token."""
+    _free_memory()
+    prompts = [group.prompt.ids for groups in workload.sampled(True).values() for group in groups]
+    with tempfile.TemporaryDirectory() as folder:
+        model = workload.model(device)
+        model.config.architectures = [type(model).__name__]
+        model.config.save_pretrained(folder)
+        changes = {"model.path": folder, "rollout.engine": engine, "rollout.max_tokens": workload.limit // 32}
+        recipe = recipe_for("grpo", workload, device, **changes)
+        learner = make_learner(recipe, Ranks(), model)
+        sampler, samples = make_engine(recipe, learner.ranks, model, [1]), []
+        sampler.sample(prompts[:1], seed=0)
+        took = seconds(lambda: samples.extend(sampler.sample(prompts, seed=0)), device)
+    tokens = sum(len(sample.ids) for group in samples for sample in group)
+    shape = f"{len(prompts) * GROUP_SIZE} responses of {recipe.rollout.max_tokens} tokens"
+    return {"name": f"{engine}, {shape}", "tokens_per_second": tokens / took}
+
+
+def _free_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def main(arguments: list[str] | None = None) -> None:
+    device = Ranks().device
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    parser.add_argument(
+        "--shrink", type=int, default=1 if device.type == "cuda" else 24, choices=(1, 2, 4, 8, 16, 24, 48)
+    )
+    parser.add_argument("--groups", type=int, default=4, help=f"of each stream, in each of {UPDATES} updates")
+    parser.add_argument("--methods", nargs="*", choices=list(METHODS), default=list(METHODS))
+    parser.add_argument(
+        "--engines", nargs="*", choices=("transformers", "vllm"), default=("transformers", "vllm")
+    )
+    options = parser.parse_args(arguments)
+    transformers.logging.set_verbosity_error()
+    workload = Workload(options.shrink, options.groups)
+    model = recipe_for("grpo", workload, device).model
+    about = {"dtype": model.dtype, "attention": model.attention, "layers": model.layers}
+    record = Record(options.out, "step", device, workload=workload.describe(), **about)
+    for method in options.methods:
+        compare(method, workload, device, record)
+    for engine in options.engines:
+        try:
+            record.add(time_sampling(engine, workload, device))
+        except Exception as failure:
+            record.add({"name": engine, "not_run": reason(failure)})
+    print(step_tables(record.path))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+"""The benchmarks compare like with like, and say when they cannot. No time is asserted."""
+
+import json
+from pathlib import Path
+
+import torch
+
+from bench import kernels, peers, report, step, sweep
+from bench.kernel_tasks import Job
+from bench.record import Record
+from bench.timing import default_device
+from bench.workload import Workload
+from fest_fast.batch import rollouts_of
+from fest_kernels._backend import Pass
+from fest_kernels._triton import tiles
+
+
+def test_a_wrong_or_broken_peer_is_listed_and_not_timed(tmp_path, monkeypatch):
+    plain = peers.PEERS["torch"].scores
+    monkeypatch.setitem(peers.PEERS, "wrong", peers.Peer(lambda hidden, *rest: plain(hidden * 1.5, *rest)))
+    monkeypatch.setitem(peers.PEERS, "broken", peers.Peer(lambda *inputs: __import__("no_such_peer")))
+    kernels.main(f"--out {tmp_path} --shape 32 16 100 --rounds 1 --peers torch wrong broken".split())
+    (path,) = tmp_path.glob("*.json")
+    record = json.loads(path.read_text())
+    assert record["hardware"] and record["versions"]["torch"] and path.with_suffix(".png").exists()
+    assert len(record["rows"]) == 4 * 5
+    for row in record["rows"]:
+        cause = {"wrong": "differs from ours", "broken": "no_such_peer"}.get(row["name"])
+        assert row["seconds"] > 0 if cause is None else cause in row["not_run"] and "seconds" not in row
+
+
+def test_the_sweep_launches_each_candidate(tmp_path, monkeypatch):
+    import fest_kernels
+    from fest_kernels._triton.backend import TritonBackend
+
+    monkeypatch.setattr(fest_kernels._api, "_resolve", lambda backend, hidden: "triton")
+    used, multiply = set(), TritonBackend._multiply
+    monkeypatch.setattr(
+        TritonBackend, "_multiply", lambda self, *x, **k: used.add(self._tile) or multiply(self, *x, **k)
+    )
+    device, candidates = default_device(), [tiles.SMALL, tiles.SMALL._replace(rows=64)]
+    job = Job("grpo_loss", 16, 16, 40, torch.bfloat16, device)
+    assert sweep.fastest(candidates, Pass.KEEP, job, Record(tmp_path, "sweep", device)) in candidates
+    assert used >= set(candidates)
+
+
+def test_the_workload_has_the_papers_shape():
+    for groups in Workload(shrink=1).sampled(with_demos=True).values():
+        lengths = [len(rollout.response) for rollout in rollouts_of(groups)]
+        assert (len(lengths), round(sum(lengths) / 64, -2), max(lengths)) == (64, 2500, 8192)
+
+
+def test_the_authors_schedule_gives_our_gradient(monkeypatch):
+    config = Workload.config
+
+    def two_layers(workload):
+        made = config(workload)
+        made.num_hidden_layers, made.layer_types = 2, made.layer_types[:2]
+        return made
+
+    monkeypatch.setattr(Workload, "config", two_layers)
+    for method in ("fest-grpo", "fest-dpo"):
+        both = [
+            step.gradients_of(name, method, Workload(48), default_device())
+            for name in list(step.TRAINERS)[:2]
+        ]
+        for ours, theirs in zip(*both, strict=True):
+            assert (ours - theirs).norm() < (0.1 if torch.cuda.is_available() else 1e-4) * ours.norm()
+
+
+def test_the_manual_shows_the_saved_results():
+    assert (Path(__file__).parents[1] / "docs/benchmarks.md").read_text() == report.page_with_results()
