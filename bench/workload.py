@@ -50,8 +50,8 @@ class Workload:
         )
         lengths = [len(r.response) for group in self._stream(0) for r in group.rollouts]
         return (
-            f"{scale}: {UPDATES} updates, each of {self.groups} groups of {GROUP_SIZE} a stream; responses of "
-            f"{np.mean(lengths):,.0f} tokens on average and {max(lengths):,} at most."
+            f"{scale}: {UPDATES} updates, each of {self.groups} groups of {GROUP_SIZE} a stream; "
+            f"responses of {np.mean(lengths):,.0f} tokens on average and {max(lengths):,} at most."
         )
 
     def _stream(self, index: int) -> list[Group]:

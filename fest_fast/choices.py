@@ -54,8 +54,9 @@ def resolve(recipe: Recipe, config: Any, device: Device, assume_installed: bool 
             model.layers == "liger" and not (runs_triton and config.hidden_act == "silu")
         ),
         f'rollout.engine is "vllm", but vLLM is not installed: {_EXTRA}': engine == "vllm" and not vllm,
-        f"data.max_prompt_tokens + rollout.max_tokens is {longest:,}, past the model's {model.max_positions:,} "
-        "positions: lower them, or raise model.max_positions": bounded and longest > int(model.max_positions),
+        f"data.max_prompt_tokens + rollout.max_tokens is {longest:,}, past the model's "
+        f"{model.max_positions:,} positions: lower them, or raise model.max_positions": bounded
+        and longest > int(model.max_positions),
     }
     if refusal := next((message for message, applies in refusals.items() if applies), None):
         raise InputError(refusal)

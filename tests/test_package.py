@@ -44,7 +44,7 @@ def test_an_installed_package_trains_from_any_folder(tmp_path, source):
     run(sys.executable, "-m", "venv", venv, cwd=tmp_path)
     run(venv / "bin/pip", "install", "--no-deps", requirement, cwd=tmp_path)
     shutil.rmtree(copy)
-    # Dependencies are borrowed. A folder named in a .pth file has its own .pth files, our checkout's, ignored.
+    # Dependencies are borrowed. Their folder's own .pth files, and so our checkout, are not read.
     (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
 
     elsewhere.mkdir()

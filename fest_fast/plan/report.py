@@ -44,9 +44,8 @@ def print_plan(recipe: Recipe, name: str | None, gpus: int, mean_tokens: int | N
         config.max_position_embeddings = recipe.model.max_positions
     resolved = resolve(recipe, config, device, assume_installed=not measures)
     memory = Memory(Shape.of(config), resolved, device)
-    print(
-        f"{recipe.method} on {recipe.model.path} ({memory.shape.parameters / 1e9:.2f}B parameters), {gpus} x {device.name}"
-    )
+    size = f"{memory.shape.parameters / 1e9:.2f}B parameters"
+    print(f"{recipe.method} on {recipe.model.path} ({size}), {gpus} x {device.name}")
     print("\n".join([*_memory_lines(memory), "", *_verdict(memory, recipe), ""]))
     print("\n".join(_work_lines(memory, gpus, mean_tokens or max(round(0.3 * limit), 1))))
     if measures and memory.shortfall() <= 0:
@@ -63,16 +62,15 @@ def measure(recipe: Recipe, config: Any) -> str:
     for phase in ("compiling", "warm"):
         with clock.timing(phase):
             tokens = learner.policy.shrinking_to_fit(work)
+    seconds, peak = clock.metrics()["seconds/warm"], peak_memory_gib(ranks.device)
     return (
         f"Measured here, with random weights: the worst micro-batch ({tokens:,} tokens) took "
-        f"{clock.metrics()['seconds/warm']:.2f} s, and memory peaked at {peak_memory_gib(ranks.device):.1f} GiB."
+        f"{seconds:.2f} s, and memory peaked at {peak:.1f} GiB."
     )
 
 
 def _memory_lines(memory: Memory) -> list[str]:
-    lines = [
-        f"\nMemory of each GPU, estimated, in GiB ({memory.usable / GIB:.0f} of {memory.device.memory / GIB:.0f} usable)"
-    ]
+    lines = [f"\nMemory of each GPU, estimated, in GiB ({memory.usable / GIB:.0f} usable)"]
     phases = {
         "always": memory.resident(),
         "in an update": memory.updating(),
@@ -107,7 +105,7 @@ def _work_lines(memory: Memory, gpus: int, response: int) -> list[str]:
     prompt, demo = max(recipe.data.max_prompt_tokens // 8, 1), max(rollout.max_tokens // 2, 1)
     demos = rollout.demo_prompts * method.uses_demos
     sampled = (rollout.prompts + demos) * rollout.group_size
-    # Forward passes: three for a gradient, one for the reference, one for old log-probs after the first update.
+    # In forward passes: a gradient is three, the reference one, and old log-probs one.
     later = 1 - 1 / recipe.optim.updates_per_step
     passes = rollout.prompts * (3 + later) + demos * (4 + later * method.clips_demo_rollouts)
     flop = passes * rollout.group_size * shape.forward_flop(
@@ -131,9 +129,10 @@ def _work_lines(memory: Memory, gpus: int, response: int) -> list[str]:
             read / device.bandwidth / _SAMPLING_EFFICIENCY,
             flop / gpus / device.flops / _UPDATE_EFFICIENCY,
         )
+        hours = (sampling + updates) * recipe.steps / 3600
         lines += [
-            f"Time, an estimate and not a measurement: {(sampling + updates) * recipe.steps / 3600:.1f} hours for {recipe.steps} steps",
-            f"  sampling   {sampling:,.0f} s a step with vLLM, at {_SAMPLING_EFFICIENCY:.0%} of the memory's bandwidth",
+            f"Time, an estimate and not a measurement: {hours:.1f} hours for {recipe.steps} steps",
+            f"  sampling   {sampling:,.0f} s a step with vLLM, at {_SAMPLING_EFFICIENCY:.0%} of the bandwidth",
             f"  updates    {updates:,.0f} s a step, at {_UPDATE_EFFICIENCY:.0%} of the bf16 peak",
         ]
     return lines

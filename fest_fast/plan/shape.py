@@ -38,7 +38,7 @@ class Shape:
         """What one layer keeps for one token, with `size` bytes a value."""
         norm = size if liger else 4 + size  # plain RMSNorm keeps an fp32 input and its normalised copy
         normed = 2 * self.width + self.normed_heads * (self.query_width + self.key_width)
-        # Attention at its largest: queries, repeated keys and values, and its output before and after joining.
+        # Attention at most: queries, repeated keys and values, and its output before and after joining.
         return norm * normed + size * (
             2 * self.width + 5 * self.query_width + (3 if liger else 4) * self.mlp_width
         )
@@ -48,7 +48,7 @@ class Shape:
         return 2 * self.layers * self.key_width * size
 
     def forward_flop(self, prompt: float, response: float) -> float:
-        """One sequence: the layers, causal attention, and the head on the response. Backward is twice this."""
+        """The layers, causal attention, and the head on the response. Backward is twice this."""
         length = prompt + response - 1
         attention = 2 * self.layers * self.query_width * length**2
         return 2 * self.layer_parameters * length + attention + 2 * self.vocab * self.width * response

@@ -1,4 +1,4 @@
-"""Liger's RMSNorm, SwiGLU and RoPE in one model. Liger's own patches would change every model in the process."""
+"""Liger's RMSNorm, SwiGLU and RoPE in one model. Its own patches would change every model."""
 
 import sys
 from collections.abc import Callable
@@ -42,7 +42,7 @@ def rope(query: Tensor, key: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, 
 
 @cache
 def _choose_rope_by_its_table(modeling: ModuleType) -> None:
-    """RoPE is a function of transformers' module, not a layer, so the model marks the table that it passes."""
+    """RoPE is a module's function and not a layer, so our model marks the table that it passes."""
     plain: Callable[..., Any] = modeling.apply_rotary_pos_emb
 
     def either(query: Tensor, key: Tensor, cos: Tensor, *rest: Any, **keywords: Any) -> Any:

@@ -22,7 +22,8 @@ def test_a_run_replays_and_samples_from_the_new_weights(workshop, method, ranks)
     (workshop.folder / "data.jsonl").write_text(json.dumps(row))
     result = workshop.launch(
         f"--method {method} --rollout.engine auto --rollout.temperature 0.6 --model.rope_theta 50",
-        "--data.max_prompt_tokens 300 --data.shots 1 --loss.importance_cap 2 --optim.lr 3e-4 --optim.final_lr 3e-4",
+        "--data.max_prompt_tokens 300 --data.shots 1 --loss.importance_cap 2",
+        "--optim.lr 3e-4 --optim.final_lr 3e-4",
         ranks=ranks,
         module=COMMAND,
     )

@@ -71,7 +71,8 @@ class Workshop:
 
     def launch(self, *flags, ranks=1, module="fest_fast", **environment):
         """In a process of its own, or under torchrun on loopback."""
-        torchrun = f"-m torch.distributed.run --nproc-per-node {ranks} --master-addr 127.0.0.1 --master-port {free_port()}"
+        torchrun = f"-m torch.distributed.run --nproc-per-node {ranks}"
+        torchrun += f" --master-addr 127.0.0.1 --master-port {free_port()}"
         command = [
             sys.executable,
             *(torchrun.split() if ranks > 1 else []),

@@ -49,9 +49,10 @@ def test_a_run_on_ligers_layers_replays(workshop, liger, tmp_path, family, capsy
         monkeypatch.setattr(
             liger_layers, name, lambda *x, _n=name, _f=real, **k: calls.append(_n) or _f(*x, **k)
         )
+    model = save_tiny(tmp_path / "m", family, num_hidden_layers=1)
     run = workshop.train(
-        f"--model.layers liger --model.path {save_tiny(tmp_path / 'm', family, num_hidden_layers=1)} --steps 1",
-        "--method grpo --rollout.prompts 2 --rollout.group_size 2 --rollout.max_tokens 3 --optim.recompute_above 0",
+        f"--model.layers liger --model.path {model} --steps 1 --optim.recompute_above 0",
+        "--method grpo --rollout.prompts 2 --rollout.group_size 2 --rollout.max_tokens 3",
         "--loss.entropy_coef 0.1 --model.preflight false",
     )
     assert "layers: liger" in capsys.readouterr().out

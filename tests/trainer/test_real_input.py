@@ -22,7 +22,8 @@ def test_a_run_on_real_data_replays(workshop, shared, tmp_path, method, file):
     ).save_pretrained(model)
     limit = 100 if "gsm8k" in file else 1400
     run = workshop.train(
-        f"--method {method} --model.path {model} --data.problems {shared / 'data' / file} --reward.function math",
+        f"--method {method} --model.path {model} --data.problems {shared / 'data' / file}",
+        "--reward.function math",
         f"--data.max_prompt_tokens 256 --rollout.max_tokens {limit} --data.shots 1 --steps 1",
         "--rollout.prompts 1 --rollout.demo_prompts 1 --rollout.group_size 1 --optim.updates_per_step 1",
     )
