@@ -14,7 +14,8 @@ _MIB = 2**20
 
 def kernel_tables(path: Path) -> str:
     record = json.loads(path.read_text())
-    parts, absent = [f"### {record['hardware']}, {record['dtype']}", _versions(record)], {}
+    parts = [f"### {record['hardware']}, {record['dtype']}", _versions(record)]
+    absent: dict[str, None] = {}
     for (width, vocab, tokens), rows in sorted(_grouped(record["rows"], "width", "vocab", "tokens").items()):
         tasks = _grouped(rows, "task")
         bare = {task: own[0]["seconds"] for (task,), own in tasks.items()}
@@ -61,7 +62,8 @@ def step_tables(path: Path) -> str:
     table = [
         ["method", "trainer", "seconds", "tokens/s", "times ours", "peak GiB", "MFU", "gradient differs by"]
     ]
-    sampling, absent, ours = [["engine", "sampled tokens/s"]], [], {}
+    sampling, absent = [["engine", "sampled tokens/s"]], []
+    ours: dict[str, float] = {}
     for row in record["rows"]:
         if "not_run" in row:
             absent.append(f"- {row['name']}: {row['not_run']}")

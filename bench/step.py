@@ -99,7 +99,8 @@ def gradients_of(name: str, method: str, workload: Workload, device: torch.devic
 
 
 def time_updates(name: str, method: str, workload: Workload, device: torch.device) -> dict[str, Any]:
-    recipe, found = recipe_for(method, workload, device), {}
+    recipe = recipe_for(method, workload, device)
+    found: dict[str, Any] = {}
 
     def run() -> None:
         sampled = workload.sampled(METHODS[method].uses_demos)

@@ -60,7 +60,7 @@ class Workload:
         def ids(paper_length: float) -> list[int]:
             return random.integers(2, vocab, max(round(paper_length / self.shrink), 1)).tolist()
 
-        groups = []
+        groups: list[Group] = []
         for _ in range(UPDATES):
             count = self.groups * GROUP_SIZE
             # One in 16 reaches the limit; the others are spread as a log-normal, to make up the mean.

@@ -39,7 +39,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read as UTF-8 TOML: {error}") from None
-    values = {}
+    values: dict[str, Any] = {}
     for name, entry in tables.items():
         values |= (
             {f"{name}.{key}": v for key, v in entry.items()} if isinstance(entry, dict) else {name: entry}

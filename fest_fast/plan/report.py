@@ -132,7 +132,7 @@ def _work_lines(memory: Memory, gpus: int, response: int) -> list[str]:
         hours = (sampling + updates) * recipe.steps / 3600
         lines += [
             f"Time, an estimate and not a measurement: {hours:.1f} hours for {recipe.steps} steps",
-            f"  sampling   {sampling:,.0f} s a step with vLLM, at {_SAMPLING_EFFICIENCY:.0%} of the bandwidth",
+            f"  sampling   {sampling:,.0f} s a step in vLLM, at {_SAMPLING_EFFICIENCY:.0%} of the bandwidth",
             f"  updates    {updates:,.0f} s a step, at {_UPDATE_EFFICIENCY:.0%} of the bf16 peak",
         ]
     return lines

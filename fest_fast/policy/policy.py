@@ -32,12 +32,11 @@ class Report:
     tokens: int
     ratios: Tensor  # [S]: R of each trace, where the pass needed it
     entropy: Tensor  # summed over tokens
-    clipped: Tensor | None  # how many tokens the clip took the gradient from
+    clipped: Tensor  # how many tokens the clip took the gradient from
 
     def add_to(self, tally: Tally, stream: str) -> None:
         tally.add_share(f"{stream}/entropy", float(self.entropy), self.tokens)
-        if self.clipped is not None:
-            tally.add_share(f"{stream}/clip_fraction", float(self.clipped), self.tokens)
+        tally.add_share(f"{stream}/clip_fraction", float(self.clipped), self.tokens)
 
 
 class Policy:
@@ -133,7 +132,6 @@ class Policy:
         """Backward of loss(R) - entropy_scale * sum(H). `loss` must be a sum of one term a trace."""
         self.score_reference(traces)
         report = self._new_report(traces)
-        report.clipped = None
         for batch, hidden in self._passes(self.model, traces):
             ratios, entropy = self._ratios(batch, hidden)
             (loss(ratios, batch.which) - entropy_scale * entropy.sum()).backward()

@@ -75,6 +75,8 @@ def _comparisons(model: Any, recipe: Recipe) -> Iterator[tuple[str, str, Part, P
     counts = (config.num_attention_heads, config.num_key_value_heads, config.num_key_value_heads)
     heads = [random(tokens, count, size) for count in counts]
 
+    fast: Part
+    plain: Part
     if recipe.model.kernels == "triton":
         # Not a whole number of tiles, and small enough for full logits in fp32.
         weight = random(min(config.vocab_size, 5000), config.hidden_size) * 2 / config.hidden_size**0.5

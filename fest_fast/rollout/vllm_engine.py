@@ -54,6 +54,8 @@ class VllmEngine:
     def sample(self, prompts: list[list[int]], seed: int) -> list[list[Sample]]:
         from vllm import SamplingParams
 
+        if not prompts:  # there are more ranks than prompts
+            return []
         size = self._settings.group_size
         requests = [
             SamplingParams(

@@ -21,7 +21,6 @@ _FREE_TO_CHANGE = (
     "steps", "out", "checkpoint.", "log.", "model.kernels", "model.attention", "model.layers",
     "model.preflight", "optim.micro_batch_tokens", "optim.recompute_above", "optim.offload_",
     "rollout.engine", "rollout.batch_size", "rollout.max_logprob_gap", "reward.timeout",
-    "data.problems", "data.demos",  # the files may move; a checkpoint knows their content
 )  # fmt: skip
 
 
@@ -47,9 +46,11 @@ class RunFolder:
         """A run that has logged no step has nothing to lose, and may start again in any way."""
         if not (self._metrics.exists() and self._metrics.stat().st_size):
             return
+        # The data files may move, if there is a checkpoint that knows their content.
+        moved = ("data.problems", "data.demos") if any(self.checkpoints.glob("[0-9]*")) else ()
         now = recipe.values()
         for key, before in read_toml(self._recipe).items():
-            if not key.startswith(_FREE_TO_CHANGE) and as_toml(before) != as_toml(now.get(key)):
+            if not key.startswith(_FREE_TO_CHANGE + moved) and as_toml(before) != as_toml(now.get(key)):
                 raise InputError(
                     f"{self.path} holds an unfinished run with {key} = {as_toml(before)}, not "
                     f"{as_toml(now.get(key))}: restore that to resume it, or pass another --out"

@@ -6,6 +6,8 @@ at any T, need no atomics, and give a token the same bits wherever it sits in a 
 Sizes and per-token pointers are not specialised on, so a new T never compiles anything.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
@@ -19,7 +21,7 @@ IMPOSSIBLE = tl.constexpr(IMPOSSIBLE_LOGIT)
 
 # Hopper gets descriptors from the host. Ampere gets (pointer, row stride): it emulates descriptors, and
 # pipelines their loads only if they are made in the kernel, where the alignment is known.
-Matrix = tl.tensor_descriptor | tl.tuple
+Matrix: TypeAlias = tl.tensor_descriptor | tl.tuple
 
 _SIZES = ["tokens", "vocab"]
 _PER_TOKEN = ["targets", "entropy", "top", "log_sum", "of_logprobs", "of_entropy"]
