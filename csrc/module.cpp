@@ -18,9 +18,11 @@ class Views {
   fest::Text of(const py::str& text) {
     if (PyUnicode_IS_ASCII(text.ptr())) {
       owners_.push_back(text);
-      return {static_cast<const char*>(PyUnicode_DATA(text.ptr())), static_cast<size_t>(PyUnicode_GET_LENGTH(text.ptr()))};
+      return {static_cast<const char*>(PyUnicode_DATA(text.ptr())),
+              static_cast<size_t>(PyUnicode_GET_LENGTH(text.ptr()))};
     }
-    const auto bytes = py::reinterpret_steal<py::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", kErrors));
+    const auto bytes =
+        py::reinterpret_steal<py::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", kErrors));
     if (!bytes) throw py::error_already_set();
     owners_.push_back(bytes);
     return static_cast<fest::Text>(bytes);

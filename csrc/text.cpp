@@ -69,8 +69,6 @@ size_t count_chars(Text text) {
   return text.size() - static_cast<size_t>(std::count_if(text.begin(), text.end(), is_continuation));
 }
 
-bool all_ascii(Text text) { return skip_ascii(text, 0) == text.size(); }
-
 std::string lower(Text text) {
   std::string result(text);
   for (char& c : result) c = lower(c);

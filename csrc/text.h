@@ -17,10 +17,16 @@ inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 inline bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 inline bool is_ascii(char c) { return static_cast<unsigned char>(c) < 0x80; }
 inline bool is_continuation(char c) { return (static_cast<unsigned char>(c) & 0xC0) == 0x80; }
-inline bool is_one_of(char c, Text set) { return set.find(c) != kNone; }
 inline char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c + 'a' - 'A') : c; }
 inline Text slice(Text text, size_t begin, size_t end) { return text.substr(begin, end - begin); }
 inline bool contains(Text text, Text part) { return text.find(part) != kNone; }
+
+// A loop, which the compiler unrolls for a literal, where Text::find would call the C library.
+inline bool is_one_of(char c, Text set) {
+  for (const char member : set)
+    if (c == member) return true;
+  return false;
+}
 
 inline bool has_at(Text text, size_t i, Text part) {
   return i < text.size() && text[i] == part[0] && text.substr(i, part.size()) == part;
@@ -71,7 +77,6 @@ inline size_t skip_spaces(Text text, size_t i) {
 size_t skip_spaces_back(Text text, size_t i);
 Text strip(Text text);
 size_t count_chars(Text text);
-bool all_ascii(Text text);
 std::string lower(Text text);
 void replace_all(std::string& text, Text from, Text to);
 

@@ -12,8 +12,11 @@ constexpr int64_t kMaxFactorial = 400;
 Maybe exact_power(const Rational& base, const Rational& exponent, Budget& budget) {
   const auto whole = exponent.small_integer();
   if (!whole || (base.is_zero() && *whole <= 0)) return {};
-  const auto log = [](const Natural& n) { return std::log10(n.scientific().first + 1) + n.scientific().second; };
-  const double digits = (log(base.numerator()) + log(base.denominator())) * std::abs(static_cast<double>(*whole));
+  const auto log = [](const Natural& n) {
+    return std::log10(n.scientific().first + 1) + n.scientific().second;
+  };
+  const double digits =
+      (log(base.numerator()) + log(base.denominator())) * std::abs(static_cast<double>(*whole));
   if (digits > kMaxDigits) return {};
   budget.spend(static_cast<size_t>(digits * digits / 64) + 100);
   return base.power(*whole);

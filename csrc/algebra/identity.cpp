@@ -16,7 +16,9 @@ struct Base {
   int64_t prime = 0;
   std::string key;
 
-  bool operator<(const Base& other) const { return prime != other.prime ? prime < other.prime : key < other.key; }
+  bool operator<(const Base& other) const {
+    return prime != other.prime ? prime < other.prime : key < other.key;
+  }
   bool operator==(const Base& other) const { return prime == other.prime && key == other.key; }
 };
 
@@ -78,7 +80,9 @@ class Expander {
     return product;
   }
 
-  Fraction times(const Fraction& a, const Fraction& b) { return {times(a.top, b.top), times(a.bottom, b.bottom)}; }
+  Fraction times(const Fraction& a, const Fraction& b) {
+    return {times(a.top, b.top), times(a.bottom, b.bottom)};
+  }
 
   Fraction plus(const Fraction& a, const Fraction& b) {
     const bool shared = a.bottom == b.bottom;
@@ -106,7 +110,8 @@ class Expander {
     for (uint64_t prime = 2; n > 1; ++prime) {
       budget_.spend(1);
       if (prime * prime > n) prime = n;
-      for (; n % prime == 0; n /= prime) multiply_in(monomial, coefficient, {static_cast<int64_t>(prime), {}}, exponent);
+      for (; n % prime == 0; n /= prime)
+        multiply_in(monomial, coefficient, {static_cast<int64_t>(prime), {}}, exponent);
     }
     return {Polynomial{{monomial, coefficient}}};
   }
@@ -124,10 +129,11 @@ class Expander {
       return product;
     }
     const auto number = exact_value(base, budget_);
-    if (!number || number->is_negative() || number->is_zero() || Natural(kMaxRadicand) < number->numerator() ||
-        Natural(kMaxRadicand) < number->denominator())
+    if (!number || number->is_negative() || number->is_zero() ||
+        Natural(kMaxRadicand) < number->numerator() || Natural(kMaxRadicand) < number->denominator())
       return opaque(whole, 1);
-    return times(root(number->numerator().small(), *exponent), root(number->denominator().small(), -*exponent));
+    return times(root(number->numerator().small(), *exponent),
+                 root(number->denominator().small(), -*exponent));
   }
 
   Fraction expand(const Value& value) {
@@ -148,6 +154,8 @@ class Expander {
 
 }  // namespace
 
-bool equal_when_expanded(const Value& a, const Value& b, Budget& budget) { return Expander(budget).equal(a, b); }
+bool equal_when_expanded(const Value& a, const Value& b, Budget& budget) {
+  return Expander(budget).equal(a, b);
+}
 
 }  // namespace fest

@@ -102,13 +102,16 @@ std::pair<Natural, Natural> divide(const Natural& dividend, const Natural& divis
   const size_t top = divisor.limbs_.size() - 1, steps = dividend.limbs_.size() - top;
   Natural quotient, remainder;
   quotient.limbs_.resize(steps);
-  remainder.limbs_.assign(dividend.limbs_.begin() + static_cast<std::ptrdiff_t>(steps), dividend.limbs_.end());
+  remainder.limbs_.assign(dividend.limbs_.begin() + static_cast<std::ptrdiff_t>(steps),
+                          dividend.limbs_.end());
   for (size_t i = steps; i-- > 0;) {
     remainder.limbs_.insert(remainder.limbs_.begin(), dividend.limbs_[i]);
     remainder.trim();
     // The estimate is within one of the limb, so start just below it and count up.
-    auto limb = static_cast<uint32_t>(std::max(remainder.leading_from(top) / divisor.leading_from(top) - 1, 0.0));
-    for (remainder = remainder - divisor * limb; !(remainder < divisor); ++limb) remainder = remainder - divisor;
+    auto limb =
+        static_cast<uint32_t>(std::max(remainder.leading_from(top) / divisor.leading_from(top) - 1, 0.0));
+    for (remainder = remainder - divisor * limb; !(remainder < divisor); ++limb)
+      remainder = remainder - divisor;
     quotient.limbs_[i] = limb;
   }
   quotient.trim();

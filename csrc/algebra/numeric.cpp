@@ -9,12 +9,13 @@ using Complex = std::complex<double>;
 using Maybe = std::optional<Estimate>;
 
 constexpr double kRounding = 1e-15, kPi = 3.141592653589793;
-constexpr double kLargest = 1e290, kSmallest = 1e-290;
+constexpr double kLargest = 1e290, kSmallest = 1e-290, kTiny = 1e-15;
 
 Maybe rounded(Complex value, double error) {
   const double size = std::abs(value);
   if (!(size < kLargest && error < kLargest)) return {};
-  return Estimate{value, error + size * kRounding + kSmallest};
+  // When it subtracts two expressions SymPy takes any tiny part for zero, even one that is then scaled up.
+  return Estimate{value, error + size * (size < kTiny ? 1 : kRounding) + kSmallest};
 }
 
 // First-order bounds hold only while the error is small beside the value.
@@ -31,7 +32,8 @@ double arbitrary(Text name, int salt) {
 Maybe symbol_at(const Node& symbol, const Point& point) {
   if (point.pinned && point.pinned->name == symbol.name) return point.pinned_value;
   // Between them the ranges keep most roots and logarithms defined somewhere.
-  constexpr double kRanges[kSamplePoints][2] = {{0.2, 0.9}, {1.1, 2.9}, {-2, 2}, {0.1, 4}, {3, 12}, {-3, -0.2}};
+  constexpr double kRanges[kSamplePoints][2] = {{0.2, 0.9}, {1.1, 2.9}, {-2, 2},
+                                                {0.1, 4},   {3, 12},    {-3, -0.2}};
   const auto [low, high] = kRanges[point.sample];
   return rounded(low + (high - low) * arbitrary(symbol.name, 2 * point.sample + symbol.real), 0);
 }
@@ -42,7 +44,8 @@ Maybe constant_named(Text name) {
 }
 
 Maybe times(const Estimate& a, const Estimate& b) {
-  return rounded(a.value * b.value, a.error * std::abs(b.value) + b.error * std::abs(a.value) + a.error * b.error);
+  return rounded(a.value * b.value,
+                 a.error * std::abs(b.value) + b.error * std::abs(a.value) + a.error * b.error);
 }
 
 Maybe exponential(const Estimate& x) {
@@ -61,7 +64,8 @@ Maybe logarithm(const Estimate& x) {
 Maybe integer_power(Estimate base, int64_t exponent) {
   if (exponent <= 0) {
     if (!is_accurate(base)) return {};
-    const Maybe inverse = rounded(1.0 / base.value, 2 * base.error / std::abs(base.value) / std::abs(base.value));
+    const Maybe inverse =
+        rounded(1.0 / base.value, 2 * base.error / std::abs(base.value) / std::abs(base.value));
     if (!inverse) return {};
     base = *inverse;
   }
@@ -81,7 +85,8 @@ Maybe power_of(const Estimate& base, const Estimate& exponent, const Value& writ
   return product ? exponential(*product) : product;
 }
 
-// Bounds the error by the function's values on both sides, which must agree closely: so no pole or jump is near.
+// Bounds the error by the function's values on both sides, which must agree closely: so no pole or jump is
+// near.
 Maybe real_function(double (*f)(double), const Estimate& x) {
   if (!x.is_real() || x.error > 1e-7) return {};
   const double middle = x.value.real(), step = 4 * x.error, value = f(middle);
@@ -150,11 +155,16 @@ Maybe combine(const Node& node, const std::vector<Estimate>& args) {
 // A lower bound on the base-10 logarithm of a tower of integers above 1, capped; or 0.
 double digits_at_least(const Value& v) {
   constexpr double kCap = 305;
-  if (is_integer(v)) return v->number.is_negative() || v->number.is_zero() ? 0 : std::min(std::log10(v->number.approximate()), kCap);
-  if (v->kind == Kind::Function && v->name == "factorial") return digits_at_least(v->args[0]) > 2.3 ? kCap : 0;
+  if (is_integer(v))
+    return v->number.is_negative() || v->number.is_zero()
+               ? 0
+               : std::min(std::log10(v->number.approximate()), kCap);
+  if (v->kind == Kind::Function && v->name == "factorial")
+    return digits_at_least(v->args[0]) > 2.3 ? kCap : 0;
   if (v->kind != Kind::Power) return 0;
   const double exponent_digits = digits_at_least(v->args[1]);
-  return exponent_digits > 0 ? std::min(digits_at_least(v->args[0]) * std::pow(10.0, exponent_digits), kCap) : 0;
+  return exponent_digits > 0 ? std::min(digits_at_least(v->args[0]) * std::pow(10.0, exponent_digits), kCap)
+                             : 0;
 }
 
 }  // namespace
@@ -165,7 +175,8 @@ std::optional<Estimate> estimate(const Value& scalar, const Point& point) {
   if (node.kind == Kind::Hundredth) return rounded(0.01, 0);
   if (node.kind == Kind::Constant) return constant_named(node.name);
   if (node.kind == Kind::Symbol) return symbol_at(node, point);
-  if (node.kind == Kind::Infinity || node.kind >= Kind::Opaque) return {};
+  if (node.kind == Kind::Derivative) return Estimate{};
+  if (node.kind == Kind::Infinity || !is_scalar(scalar)) return {};
   std::vector<Estimate> args;
   args.reserve(node.args.size());
   for (const Value& arg : node.args) {

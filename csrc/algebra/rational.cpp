@@ -14,7 +14,8 @@ constexpr size_t kMaxReducedDigits = 300;
 
 }  // namespace
 
-Rational::Rational(int64_t value) : negative_(value < 0), numerator_(static_cast<uint64_t>(std::abs(value))) {}
+Rational::Rational(int64_t value)
+    : negative_(value < 0), numerator_(static_cast<uint64_t>(std::abs(value))) {}
 
 Rational::Rational(bool negative, Natural numerator, Natural denominator)
     : negative_(negative && !numerator.is_zero()), numerator_(std::move(numerator)) {
@@ -77,11 +78,13 @@ Rational operator+(const Rational& a, const Rational& b) {
 }
 
 Rational operator*(const Rational& a, const Rational& b) {
-  return {a.is_negative() != b.is_negative(), a.numerator() * b.numerator(), a.denominator() * b.denominator()};
+  return {a.is_negative() != b.is_negative(), a.numerator() * b.numerator(),
+          a.denominator() * b.denominator()};
 }
 
 Rational operator/(const Rational& a, const Rational& b) {
-  return {a.is_negative() != b.is_negative(), a.numerator() * b.denominator(), a.denominator() * b.numerator()};
+  return {a.is_negative() != b.is_negative(), a.numerator() * b.denominator(),
+          a.denominator() * b.numerator()};
 }
 
 }  // namespace fest

@@ -24,12 +24,13 @@ Value flattened(Kind kind, const Value& a, const Value& b) {
 }
 
 bool same_head(const Node& a, const Node& b) {
-  return a.kind == b.kind && a.name == b.name && a.number == b.number && a.size == b.size && a.real == b.real &&
-         a.left_open == b.left_open && a.right_open == b.right_open;
+  return a.kind == b.kind && a.name == b.name && a.number == b.number && a.size == b.size &&
+         a.real == b.real && a.left_open == b.left_open && a.right_open == b.right_open;
 }
 
 bool all_found_in(const Values& some, const Values& others) {
-  return all_of(some, [&](const Value& a) { return any_of(others, [&](const Value& b) { return identical(a, b); }); });
+  return all_of(
+      some, [&](const Value& a) { return any_of(others, [&](const Value& b) { return identical(a, b); }); });
 }
 
 }  // namespace
@@ -90,10 +91,19 @@ Value relation(std::string name, const Value& left, const Value& right) {
 
 Value set_of(Values elements, bool in_written_order) {
   for (const Value& element : elements)
-    if (has(element, Kind::Matrix) || has(element, Kind::Opaque)) throw Unsure{"a set of unusual things"};
+    if (has(element, Kind::Matrix)) throw Unsure{"a set of matrices"};
   Node node{Kind::Set, std::move(elements)};
   node.in_written_order = in_written_order;
   return make(std::move(node));
+}
+
+Values symbols_in(const Value& value) {
+  Values symbols;
+  any_part(value, [&](const Value& part) {
+    if (part->kind == Kind::Symbol && !all_found_in({part}, symbols)) symbols.push_back(part);
+    return false;
+  });
+  return symbols;
 }
 
 size_t size_of(const Value& value) {
@@ -114,20 +124,20 @@ std::string unordered_key(const Value& value) {
   for (const Value& arg : value->args) parts.push_back(unordered_key(arg));
   if (value->kind == Kind::Add || value->kind == Kind::Multiply) std::sort(parts.begin(), parts.end());
   // The name's length goes first, because a name may hold any character.
-  std::string key = static_cast<char>('A' + static_cast<int>(value->kind)) + std::to_string(value->name.size()) +
-                    (value->real ? ":" : "!") + value->name + value->number.text() + "(";
+  std::string key = static_cast<char>('A' + static_cast<int>(value->kind)) +
+                    std::to_string(value->name.size()) + (value->real ? ":" : "!") + value->name +
+                    value->number.text() + "(";
   for (const std::string& part : parts) key += part;
   return key + ")";
 }
 
 bool is_made_of_symbols(const Value& value) {
   if (value->kind == Kind::Symbol) return true;
-  if (value->kind == Kind::Opaque || value->kind == Kind::Matrix || is_set(value))
-    throw Unsure{"an unusual left side"};
+  if (value->kind == Kind::Derivative) return false;
+  if (value->kind == Kind::Matrix || is_set(value)) throw Unsure{"an unusual left side"};
   // A number has no parts, so x/2 passes.
   if (value->kind == Kind::Power && is_exactly(value->args[1], -1)) {
-    if (value->args[0]->kind == Kind::Opaque) throw Unsure{"an unusual left side"};
-    return all_of(value->args[0]->args, is_made_of_symbols);
+    return value->args[0]->kind != Kind::Derivative && all_of(value->args[0]->args, is_made_of_symbols);
   }
   return !value->args.empty() && all_of(value->args, is_made_of_symbols);
 }

@@ -23,9 +23,9 @@ enum class Kind {
   Add,
   Multiply,
   Power,
-  Function,  // one with a known meaning: "sin", "log", "abs", "factorial", ...
-  Call,      // f(x)
-  Opaque,    // known to parse, and to be none of the above; its value is not known
+  Function,    // one with a known meaning: "sin", "log", "abs", "factorial", ...
+  Call,        // f(x)
+  Derivative,  // dy/dx, which SymPy works out as 0, since y is a symbol
   // The rest
   Relation,  // `name` is "=", "!=", "<", "<=", ">" or ">="
   Chain,     // of relations
@@ -66,7 +66,7 @@ Value function(Kind kind, std::string name, Values args);
 Value relation(std::string name, const Value& left, const Value& right);
 Value set_of(Values elements, bool in_written_order = true);
 
-inline bool is_scalar(const Value& v) { return v->kind <= Kind::Opaque; }
+inline bool is_scalar(const Value& v) { return v->kind <= Kind::Derivative; }
 inline bool is_number(const Value& v) { return v->kind <= Kind::Infinity; }
 inline bool is_integer(const Value& v) { return v->kind == Kind::Rational && v->number.is_integer(); }
 inline bool is_exactly(const Value& v, int n) { return v->kind == Kind::Rational && v->number == n; }
@@ -97,7 +97,8 @@ inline bool has(const Value& value, Kind kind) {
   return any_part(value, [kind](const Value& part) { return part->kind == kind; });
 }
 
-size_t size_of(const Value& value);  // in nodes
+Values symbols_in(const Value& value);  // each once
+size_t size_of(const Value& value);     // in nodes
 
 // The same tree, so that SymPy's == holds.
 bool identical(const Value& a, const Value& b);

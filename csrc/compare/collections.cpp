@@ -35,8 +35,10 @@ bool has_orphan(const Values& gold, const Values& given, Budget& budget) {
   const auto apart = [&](const Value& a, const Value& b) {
     return compare(a, b, budget) == Equal::No && !may_hide_a_symbol(a, b);
   };
-  return any_of(gold, [&](const Value& a) { return all_of(given, [&](const Value& b) { return apart(a, b); }); }) ||
-         any_of(given, [&](const Value& b) { return all_of(gold, [&](const Value& a) { return apart(a, b); }); });
+  return any_of(gold,
+                [&](const Value& a) { return all_of(given, [&](const Value& b) { return apart(a, b); }); }) ||
+         any_of(given,
+                [&](const Value& b) { return all_of(gold, [&](const Value& a) { return apart(a, b); }); });
 }
 
 // In math-verify's order, which we know only for real numbers, and assignments of them, that are well apart.
@@ -48,7 +50,8 @@ std::optional<Values> sorted(const Values& elements) {
     if (!position || (!is_number(number) && !far_apart(*position, {}, 0))) return {};
     placed.emplace_back(*position, element);
   }
-  std::sort(placed.begin(), placed.end(), [](const auto& a, const auto& b) { return a.first.value.real() < b.first.value.real(); });
+  std::sort(placed.begin(), placed.end(),
+            [](const auto& a, const auto& b) { return a.first.value.real() < b.first.value.real(); });
   Values result;
   for (size_t i = 0; i < placed.size(); ++i) {
     if (i > 0 && !far_apart(placed[i - 1].first, placed[i].first, 0)) return {};
@@ -96,7 +99,8 @@ Equal compare_collections(const Value& gold, const Value& given, Budget& budget)
   const auto elements = [&](const Value& v) {
     return v->kind == Kind::Set ? distinct(v->args, budget) : is_sequence(v) ? v->args : Values{v};
   };
-  if ((gold->kind == Kind::Interval && !is_pair(gold)) || (given->kind == Kind::Interval && !is_pair(given))) {
+  if ((gold->kind == Kind::Interval && !is_pair(gold)) ||
+      (given->kind == Kind::Interval && !is_pair(given))) {
     result = Equal::No;
   } else if (is_sequence(gold)) {
     result = given->kind == Kind::Set ? compare_sequence_with_set(gold->args, given, budget)
@@ -108,7 +112,8 @@ Equal compare_collections(const Value& gold, const Value& given, Budget& budget)
   }
   // SymPy cannot always tell that an interval is open, unless its ends are numbers.
   for (const Value& side : {gold, given})
-    if (result == Equal::Yes && is_pair(side) && !(position_on_line(side->args[0]) && position_on_line(side->args[1])))
+    if (result == Equal::Yes && is_pair(side) &&
+        !(position_on_line(side->args[0]) && position_on_line(side->args[1])))
       return Equal::Unknown;
   return result;
 }

@@ -34,7 +34,9 @@ Equal compare_matrices(const Value& gold, const Value& given, Budget& budget) {
 
 }  // namespace
 
-const Value& right_side(const Value& v) { return v->kind == Kind::Chain ? right_side(v->args.back()) : v->args[1]; }
+const Value& right_side(const Value& v) {
+  return v->kind == Kind::Chain ? right_side(v->args.back()) : v->args[1];
+}
 
 bool is_assignment(const Value& v) { return is_equation(v) && is_made_of_symbols(left_side(v)); }
 

@@ -6,7 +6,8 @@
 
 namespace fest {
 
-// Unknown is a value, not an exception, because one element that differs settles a tuple whatever the rest do.
+// Unknown is a value, not an exception, because one element that differs settles a tuple whatever the rest
+// do.
 enum class Equal { No, Yes, Unknown };
 
 inline Equal equal_if(bool condition) { return condition ? Equal::Yes : Equal::No; }

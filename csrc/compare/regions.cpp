@@ -43,7 +43,8 @@ bool add_to(Region& region, const Value& set, Landmarks& landmarks) {
       return (set->kind == Kind::Union || is_scalar(part)) && add_to(region, part, landmarks);
     });
   const bool interval = set->kind == Kind::Interval;
-  const auto low = landmarks.add(interval ? set->args[0] : set), high = interval ? landmarks.add(set->args[1]) : low;
+  const auto low = landmarks.add(interval ? set->args[0] : set),
+             high = interval ? landmarks.add(set->args[1]) : low;
   if (!low || !high || set->kind == Kind::Infinity) return false;
   region.push_back({*low, *high, set->left_open, set->right_open});
   return true;
@@ -68,7 +69,9 @@ Equal compare_regions(const Value& gold, const Value& given) {
   if (!add_to(a, gold, landmarks) || !add_to(b, given, landmarks)) return Equal::Unknown;
   for (const double x : landmarks.probes())
     if (holds(a, x) != holds(b, x)) return Equal::No;
-  const auto in_given = [&](const Value& x) { return any_of(given->args, [&](const Value& y) { return identical(x, y); }); };
+  const auto in_given = [&](const Value& x) {
+    return any_of(given->args, [&](const Value& y) { return identical(x, y); });
+  };
   const bool reordered = gold->kind == given->kind && gold->args.size() == 2 && given->args.size() == 2 &&
                          all_of(gold->args, in_given) && !identical(gold->args[0], gold->args[1]);
   return reordered ? Equal::Yes : Equal::Unknown;

@@ -1,6 +1,7 @@
 // math-verify tries one numeric test, chosen by the shapes of the two sides, and then asks whether their
 // difference simplifies to zero. Each rule here keeps well clear of the edges of those tests.
 #include <cmath>
+#include <set>
 
 #include "algebra/exact.h"
 #include "algebra/identity.h"
@@ -14,6 +15,7 @@ constexpr double kRoundingStep = 1e-6;  // a lone decimal is compared after roun
 // Between two expressions, a difference below about 1e-16 counts as zero.
 constexpr double kSurelyNotZero = 1e-13, kSurelyZero = 1e-18;
 constexpr size_t kShortFloat = 15;
+constexpr size_t kMaxCancelledDigits = 50;  // SymPy gives up on a cancellation of about a hundred
 
 // The number, if that is all there is or it has only a percent sign after it; otherwise null.
 Value lone_number(const Value& v) {
@@ -42,6 +44,25 @@ bool is_exact_in_binary(const Value& v, Budget& budget) {
     return (v->args[0]->kind == Kind::Symbol || is_integer(v->args[0])) && is_integer(v->args[1]);
   if (v->kind == Kind::Hundredth || v->kind > Kind::Power || v->args.size() > 4) return false;
   return all_of(v->args, [&](const Value& arg) { return is_exact_in_binary(arg, budget); });
+}
+
+// 1.1x + 2.3y + 4: no two numbers meet, so no order of terms can round differently.
+bool is_sum_of_unlike_terms(const Value& v) {
+  std::set<std::string> seen;
+  return all_of(v->kind == Kind::Add ? v->args : Values{v}, [&](const Value& term) {
+    std::string name;
+    size_t numbers = 0;
+    for (const Value& factor : term->kind == Kind::Multiply ? term->args : Values{term}) {
+      if (factor->kind == Kind::Float || factor->kind == Kind::Rational) {
+        numbers += !is_exactly(factor, -1);
+      } else if (factor->kind == Kind::Symbol && name.empty()) {
+        name = factor->name;
+      } else {
+        return false;
+      }
+    }
+    return numbers <= 1 && seen.insert(name).second;
+  });
 }
 
 // 4.5 × 10^{33}: one rounding away from its decimal value.
@@ -75,10 +96,13 @@ Equal compare_rounded(const Value& decimal, const Value& other, Budget& budget) 
   // A rounded decimal never equals an integer, so only a difference of exactly zero will do.
   if (exact && exact->is_integer() && !other_is_float) {
     if (distinct) return Equal::No;
-    return same_value && decimal->kind == Kind::Float && std::abs(a->value) < 1e15 ? Equal::Yes : Equal::Unknown;
+    return same_value && decimal->kind == Kind::Float && std::abs(a->value) < 1e15 ? Equal::Yes
+                                                                                   : Equal::Unknown;
   }
-  if (same_value && all_short && decimal->kind == Kind::Float && other->kind == Kind::Float) return Equal::Yes;
-  if (same_value && all_short && is_scientific(other) && std::abs(a->value) > 1e7 && decimal->kind == Kind::Float)
+  if (same_value && all_short && decimal->kind == Kind::Float && other->kind == Kind::Float)
+    return Equal::Yes;
+  if (same_value && all_short && is_scientific(other) && std::abs(a->value) > 1e7 &&
+      decimal->kind == Kind::Float)
     return Equal::Yes;
 
   const auto x = rounded_to_places(*a), y = rounded_to_places(*b);
@@ -95,12 +119,16 @@ Equal compare_rounded(const Value& decimal, const Value& other, Budget& budget) 
   return !on_power_of_ten || same_binary ? Equal::Yes : Equal::Unknown;
 }
 
-Equal compare_rationals(const Rational& a, const Rational& b, bool exactly, bool percent) {
-  if (a == b || exactly) return equal_if(a == b);
-  const double gap = (a - b).abs().approximate(), size = a.abs().approximate() + b.abs().approximate();
-  // SymPy gives up on a cancellation of more than a hundred digits.
-  if (gap > kSurelyNotZero && gap > 1e-50 * size) return Equal::No;
-  return size < kSurelyZero && !percent ? Equal::Yes : Equal::Unknown;
+// SymPy takes a tiny difference for zero, whatever the size of the two sides.
+bool is_negligible(const Value& v) {
+  const auto x =
+      has(v, Kind::Symbol) || has(v, Kind::Call) || has(v, Kind::Hundredth) ? std::nullopt : estimate(v);
+  return x && std::abs(x->value) + x->error < kSurelyZero;
+}
+
+// Made of positive integers by +, × and ^, and so with no tiny part.
+bool is_whole_throughout(const Value& v) {
+  return v->args.empty() ? is_integer(v) && !v->number.is_negative() : all_of(v->args, is_whole_throughout);
 }
 
 bool is_finite(const Value& v) {
@@ -109,10 +137,15 @@ bool is_finite(const Value& v) {
   return false;
 }
 
-}  // namespace
+// SymPy does not always see that an unevaluated product with a factor of 0 is zero.
+bool has_zero_factor(const Value& v) {
+  return any_part(v, [](const Value& part) {
+    return part->kind == Kind::Multiply &&
+           any_of(part->args, [](const Value& f) { return is_number(f) && f->number.is_zero(); });
+  });
+}
 
-Equal compare_scalars(const Value& gold, const Value& given, Budget& budget) {
-  if (identical(gold, given)) return Equal::Yes;
+Equal compare_by_value(const Value& gold, const Value& given, Budget& budget) {
   const Value gold_number = lone_number(gold), given_number = lone_number(given);
   if (gold_number && given_number && is_integer(gold_number) && identical(gold_number, given_number))
     return Equal::Yes;  // 10% is 10
@@ -128,14 +161,27 @@ Equal compare_scalars(const Value& gold, const Value& given, Budget& budget) {
   const bool percent = has(gold, Kind::Hundredth) || has(given, Kind::Hundredth);
   if (gold->kind == Kind::Rational && given->kind == Kind::Rational) return Equal::No;
   if (differ_somewhere(gold, given, has_lone_number ? 0 : kSurelyNotZero)) return Equal::No;
+  if (!has_lone_number && is_negligible(gold) && is_negligible(given)) return Equal::Yes;
   if (floats) {
-    if (unordered_key(gold) == unordered_key(given) && size_of(gold) <= 5 && is_finite(gold)) return Equal::Yes;
+    if (is_sum_of_unlike_terms(gold) && unordered_key(gold) == unordered_key(given)) return Equal::Yes;
     if (!is_exact_in_binary(gold, budget) || !is_exact_in_binary(given, budget)) return Equal::Unknown;
   }
   const auto a = exact_value(gold, budget), b = a ? exact_value(given, budget) : a;
-  if (a && b) return compare_rationals(*a, *b, has_lone_number, percent);
+  if (a && b) {
+    if (*a == *b || has_lone_number) return equal_if(*a == *b);
+    const bool whole = is_whole_throughout(gold) && is_whole_throughout(given);
+    return whole && a->rough_digits() < kMaxCancelledDigits ? Equal::No : Equal::Unknown;
+  }
   if (percent || !is_finite(gold) || !is_finite(given)) return Equal::Unknown;
   return equal_when_expanded(gold, given, budget) ? Equal::Yes : Equal::Unknown;
+}
+
+}  // namespace
+
+Equal compare_scalars(const Value& gold, const Value& given, Budget& budget) {
+  if (identical(gold, given)) return Equal::Yes;
+  const Equal equal = compare_by_value(gold, given, budget);
+  return equal == Equal::Yes && (has_zero_factor(gold) || has_zero_factor(given)) ? Equal::Unknown : equal;
 }
 
 }  // namespace fest

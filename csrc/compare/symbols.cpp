@@ -6,8 +6,9 @@ namespace {
 
 // Words are products of letters, so "abc" equals \text{abc}.
 bool is_word(const Value& v) {
-  return v->kind == Kind::Multiply &&
-         all_of(v->args, [](const Value& factor) { return factor->kind == Kind::Symbol || is_constant(factor, "E"); });
+  return v->kind == Kind::Multiply && all_of(v->args, [](const Value& factor) {
+           return factor->kind == Kind::Symbol || is_constant(factor, "E");
+         });
 }
 
 std::string folded(const std::string& name) { return count_chars(name) > 1 ? lower(name) : name; }

@@ -23,7 +23,8 @@ Answer read_number(const Piece& piece) {
   std::replace(digits.begin(), digits.end(), ',', '.');
   digits.erase(0, digits.find_first_not_of('0'));
   if (digits.empty() || digits[0] == '.') digits.insert(0, "0");
-  if (has_at(digits, 0, "-0") && is_digit(at(digits, 2))) throw Unsure{"a negative number with a leading zero"};
+  if (has_at(digits, 0, "-0") && is_digit(at(digits, 2)))
+    throw Unsure{"a negative number with a leading zero"};
   const Value number = number_from(digits);
   return {piece.percent ? percent_of(number) : number, digits};
 }
@@ -82,8 +83,8 @@ Answer extract_answer(Text text, Budget& budget) {
   Candidates candidates(text, budget);
   Answer answer;
   for (const Tier tier : kTiers) {
-    for (const Match& match : candidates.in(tier)) {
-      Answer candidate = read(match, budget);
+    for (const Match* match : candidates.in(tier)) {
+      Answer candidate = read(*match, budget);
       if (answer.text.empty()) answer.text = std::move(candidate.text);
       // Go on past a candidate that may not parse: a later one could make math-verify drop the text too.
       if (!answer.unsure) answer.unsure = candidate.unsure;

@@ -45,7 +45,8 @@ std::string unbox(Text text, Merge merge) {
     }
     const Text content = strip(slice(text, open + 1, close));
     const bool alone = contents.empty();
-    if (!alone && merge == Merge::Neighbours && !runs_on(content, unread.substr(close + 1), contents.back())) break;
+    if (!alone && merge == Merge::Neighbours && !runs_on(content, unread.substr(close + 1), contents.back()))
+      break;
     if (alone || contents.back() != content) contents.push_back(content);
     unread = text.substr(0, i);
   }
@@ -61,7 +62,8 @@ std::optional<Text> last_complete_box(Text text) {
   for (size_t i = text.size(); i-- > 0;) {
     if (text[i] == '}') closers.push_back(i);
     if (text[i] != '{' || closers.empty()) continue;
-    if (has_at(text, i - kCommand.size(), kCommand)) return slice(text, i - kCommand.size(), closers.back() + 1);
+    if (has_at(text, i - kCommand.size(), kCommand))
+      return slice(text, i - kCommand.size(), closers.back() + 1);
     closers.pop_back();
   }
   return {};

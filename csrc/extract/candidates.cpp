@@ -1,6 +1,9 @@
 #include "extract/candidates.h"
 
 #include <algorithm>
+#include <tuple>
+
+#include "extract/scan.h"
 
 namespace fest {
 namespace {
@@ -18,10 +21,11 @@ bool has_in_any_case(Text text, size_t i, Text word) {
 
 Candidates::Candidates(Text text, Budget& budget)
     : text_(text), budget_(budget), latex_(text, budget), plain_(text, budget) {
-  for (const char rarest : {'w', 'W'})
-    for (size_t i = text.find(rarest, 3); i != kNone; i = text.find(rarest, i + 1))
-      if (has_in_any_case(text, i - 3, kAnswer)) answers_.push_back(i - 3);
-  std::sort(answers_.begin(), answers_.end());
+  const auto rarest_pair = [](auto byte, auto next) {
+    return ((byte | 0x20) == 's') & ((next | 0x20) == 'w');
+  };
+  for (size_t i = scan(text, 2, rarest_pair); i < text.size(); i = scan(text, i + 1, rarest_pair))
+    if (has_in_any_case(text, i - 2, kAnswer)) answers_.push_back(i - 2);
 }
 
 // Searches from the end of each "answer", or "final answer", that is not inside the match before.
@@ -85,18 +89,20 @@ void Candidates::add_i_hope(std::vector<Match>& matches) {
 
 void Candidates::add_boxes_and_final_answers(std::vector<Match>& matches) {
   const auto latex = [&](size_t i) { return latex_.match_after_spaces(i, Then::Anything); };
-  after_each_answer(true, [&](size_t i) { return after_is(i, false, latex); }, matches);
+  after_each_answer(
+      true, [&](size_t i) { return after_is(i, false, latex); }, matches);
 
   // Besides boxes in delimiters, there is one match from the first box to the text's last brace.
   constexpr Text kBox = "\\boxed{";
-  if (const size_t box = text_.find(kBox); box != kNone) {
+  if (const size_t box = find_command(text_, kBox); box != kNone) {
     latex_.find_all(true, matches);
     if (const size_t brace = text_.rfind('}'); brace != kNone && brace > box + kBox.size())
       matches.push_back({Match::Kind::Boxes, box, brace + 1, {Piece{slice(text_, box, brace + 1)}}, 1});
   }
 
   const auto plain = [&](size_t i) { return plain_.match_at(i, Then::Anything); };
-  after_each_answer(true, [&](size_t i) { return after_is(i, true, plain); }, matches);
+  after_each_answer(
+      true, [&](size_t i) { return after_is(i, true, plain); }, matches);
 }
 
 void Candidates::add_near_answer(bool colon, std::vector<Match>& matches) {
@@ -111,8 +117,9 @@ void Candidates::add_near_answer(bool colon, std::vector<Match>& matches) {
   add([&](size_t i) { return plain_near(i); });
 }
 
-std::vector<Match> Candidates::in(Tier tier) {
-  std::vector<Match> matches;
+std::vector<const Match*> Candidates::in(Tier tier) {
+  std::vector<Match>& matches = matches_;
+  matches.clear();
   switch (tier) {
     case Tier::FinalAnswerIHope:
       add_i_hope(matches);
@@ -129,11 +136,13 @@ std::vector<Match> Candidates::in(Tier tier) {
       plain_.find_all(matches);
       break;
   }
-  if (matches.size() > 1)
-    std::stable_sort(matches.begin(), matches.end(), [](const Match& a, const Match& b) {
-      return a.end != b.end ? a.end > b.end : a.begin < b.begin;
-    });
-  return matches;
+  std::vector<const Match*> order;
+  order.reserve(matches.size());
+  for (const Match& match : matches) order.push_back(&match);
+  std::sort(order.begin(), order.end(), [](const Match* a, const Match* b) {
+    return std::tie(b->end, a->begin, a) < std::tie(a->end, b->begin, b);
+  });
+  return order;
 }
 
 }  // namespace fest

@@ -22,8 +22,9 @@ class Candidates {
  public:
   Candidates(Text text, Budget& budget);
 
-  // The tier's matches: the one that ends last comes first, and of those the longest.
-  std::vector<Match> in(Tier tier);
+  // The tier's matches: the one that ends last comes first, and of those the longest. They
+  // last until the next call.
+  std::vector<const Match*> in(Tier tier);
 
  private:
   template <typename Search>
@@ -43,6 +44,7 @@ class Candidates {
   DelimitedMath latex_;
   PlainMath plain_;
   std::vector<size_t> answers_;  // where the word "answer" starts, in any case
+  std::vector<Match> matches_;
 };
 
 }  // namespace fest

@@ -2,6 +2,8 @@
 // so each opener has only one possible end, and a single search finds it.
 #include "extract/delimited.h"
 
+#include "extract/scan.h"
+
 namespace fest {
 namespace {
 
@@ -27,7 +29,8 @@ size_t after_percent(Text text, size_t i, Then then) {
 size_t DelimitedMath::find(Finder& finder, size_t from) {
   if (from < finder.from || from > finder.found) {
     finder.from = from;
-    finder.found = text_.find(finder.needle, from);
+    finder.found = finder.needle.size() == 1 ? text_.find(finder.needle[0], from)
+                                             : find_command(text_, finder.needle, from);
     budget_.spend((std::min(finder.found, text_.size()) - std::min(from, text_.size())) / 4);
   }
   return finder.found;
@@ -130,10 +133,16 @@ std::optional<Match> DelimitedMath::match_after_spaces(size_t i, Then then) {
 void DelimitedMath::find_all(bool boxed_only, std::vector<Match>& matches) {
   const size_t stop = boxed_only ? text_.rfind(box_.needle) : text_.size();
   if (stop == kNone) return;
+  const auto may_open = [](auto byte, auto next) {
+    return (byte == '$') | (byte == '[') | ((byte == '\\') & ((next == '(') | (next == '[') | (next == 'f')));
+  };
   size_t taken = 0;
-  for (size_t i = 0; i < stop; ++i) {
+  for (size_t i = scan(text_, 0, may_open); i < stop; i = scan(text_, i + 1, may_open)) {
     const char c = text_[i];
-    if (c != '$' && c != '\\' && c != '[') continue;
+    // Only two kinds of delimiter could reach a box on a later line.
+    if (boxed_only && !has_at(text_, i, "$$") && !has_at(text_, i, "\\[") &&
+        find(newline_, i) < find(box_, i))
+      continue;
     size_t begin = i;
     if (c == '[' && i > taken && space_at(text_, previous_char(text_, i))) begin = previous_char(text_, i);
     if (c == '\\' && i > taken && text_[i - 1] == '-' && at(text_, i + 1) == 'f') begin = i - 1;

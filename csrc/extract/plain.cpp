@@ -2,6 +2,8 @@
 // "123 = " gives 12.
 #include "extract/plain.h"
 
+#include "extract/scan.h"
+
 namespace fest {
 namespace {
 
@@ -15,6 +17,12 @@ bool is_arithmetic(Text text, size_t i) {
 
 bool is_currency(char32_t c) {
   return c == '$' || c == U'£' || c == U'¥' || c == U'฿' || (c >= U'₡' && c <= U'₿');
+}
+
+// What may stand between a match's lead and its first digit.
+bool is_sign(Text text, size_t i) {
+  const char c = text[i];
+  return is_one_of(c, "-(*.$") || (!is_ascii(c) && is_currency(code_point(text, i)));
 }
 
 bool is_thousands_group(Text text, size_t i) {
@@ -48,7 +56,8 @@ void PlainMath::measure_run(size_t digit) {
     for (run_end_ = digit; is_arithmetic(text_, run_end_);) run_end_ = next_char(text_, run_end_);
     budget_.spend(run_end_ - digit);
   }
-  for (run_operator_ = digit; run_operator_ < run_end_ && !is_operator(text_, run_operator_);) ++run_operator_;
+  for (run_operator_ = digit; run_operator_ < run_end_ && !is_operator(text_, run_operator_);)
+    ++run_operator_;
   budget_.spend(run_operator_ - digit);
 }
 
@@ -98,7 +107,8 @@ std::optional<Match> PlainMath::number_at(size_t i, Then then) {
   if (whole_end == digits && at(text_, begin) != '.') return {};
 
   Match match{Match::Kind::Number, i, 0, {}, 1};
-  if (whole_end == digits) return end_in_digits(match, begin, begin + 1, then) ? match : std::optional<Match>();
+  if (whole_end == digits)
+    return end_in_digits(match, begin, begin + 1, then) ? match : std::optional<Match>();
   if (whole_end - digits <= 3 && text_[digits] != '0') {
     size_t end = whole_end;
     while (is_thousands_group(text_, end)) end += 4;
@@ -124,17 +134,21 @@ std::optional<Match> PlainMath::match_after_spaces(size_t i, Then then) {
   return match || end == i ? match : match_at(previous_char(text_, end), then);
 }
 
+// Every match has a digit within a few signs of its start, so the search goes from digit to digit.
 void PlainMath::find_all(std::vector<Match>& matches) {
-  for (const auto search : {&PlainMath::arithmetic_at, &PlainMath::number_at}) {
-    for (size_t i = 0; i < text_.size(); ++i) {
-      // Most characters are letters, or the space before one.
-      if (i > 0 && ((text_[i] > ' ' && text_[i] != '=') && is_ascii(text_[i]))) continue;
-      if (i > 0 && is_letter(at(text_, i + 1))) continue;
-      if (const auto match = (this->*search)(i, Then::Anything)) {
-        matches.push_back(*match);
-        i = match->end - 1;
-      }
-    }
+  const auto digit = [](auto byte, auto) { return (byte >= '0') & (byte <= '9'); };
+  size_t arithmetic_taken = 0, number_taken = 0;
+  const auto add = [&matches](const std::optional<Match>& match, size_t& taken) {
+    if (!match) return;
+    matches.push_back(*match);
+    taken = match->end;
+  };
+  for (size_t i = scan(text_, 0, digit); i < text_.size(); i = scan(text_, skip_digits(text_, i), digit)) {
+    size_t lead = i;
+    while (lead > 0 && is_sign(text_, lead = previous_char(text_, lead))) continue;
+    if (after_lead(lead) == kNone) continue;
+    if (lead >= arithmetic_taken) add(arithmetic_at(lead, Then::Anything), arithmetic_taken);
+    if (lead >= number_taken) add(number_at(lead, Then::Anything), number_taken);
   }
 }
 

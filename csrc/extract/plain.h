@@ -18,7 +18,7 @@ class PlainMath {
   std::optional<Match> match_at(size_t i, Then then);
   // The same, after any white space.
   std::optional<Match> match_after_spaces(size_t i, Then then);
-  // All arithmetic, then all numbers: each kind left to right and not overlapping.
+  // All arithmetic and all numbers. Matches of one kind do not overlap.
   void find_all(std::vector<Match>& matches);
 
  private:

@@ -52,7 +52,9 @@ class Chart {
     return static_cast<Index>(trails_.size() - 1);
   }
 
-  Index join(Index left, Index right) { return left && right ? add_trail({Form::None, left, right}) : left + right; }
+  Index join(Index left, Index right) {
+    return left && right ? add_trail({Form::None, left, right}) : left + right;
+  }
 
   // Drops the readings from `fresh` on that end where one from `begin` on already does.
   void keep_preferred(size_t begin, size_t fresh) {
@@ -100,9 +102,11 @@ class Chart {
       match(pattern.right, found_[head].end);
       keep_preferred(wholes, fresh);
       budget_.spend(1 + found_.size() - fresh);
-      for (size_t i = fresh; i < found_.size(); ++i) found_[i].trail = join(found_[head].trail, found_[i].trail);
+      for (size_t i = fresh; i < found_.size(); ++i)
+        found_[i].trail = join(found_[head].trail, found_[i].trail);
     }
-    found_.erase(found_.begin() + static_cast<std::ptrdiff_t>(heads), found_.begin() + static_cast<std::ptrdiff_t>(wholes));
+    found_.erase(found_.begin() + static_cast<std::ptrdiff_t>(heads),
+                 found_.begin() + static_cast<std::ptrdiff_t>(wholes));
   }
 
   void match_rule(const Pattern& rule, Index position) {

@@ -1,5 +1,5 @@
-// A parser for an ambiguous grammar. Each rule is tried once at each token and keeps its preferred reading for
-// every possible end. That finds the tree which unlimited backtracking would, in polynomial time.
+// A parser for an ambiguous grammar. Each rule is tried once at each token and keeps its preferred reading
+// for every possible end. That finds the tree which unlimited backtracking would, in polynomial time.
 #pragma once
 
 #include <optional>

@@ -61,11 +61,11 @@ class Builder {
   Part equation() { return sum_ + any(T::Equals, T::Comparison) + sum_; }
 
   Part group() {
-    return rule(Form::Group, round(sum_) | braced(sum_) | square(sum_) | (any(T::OpenSet) + sum_ + T::CloseSet) |
-                                 (any(T::Bar) + sum_ + T::Bar) | (any(T::OpenVert) + sum_ + T::CloseVert) |
-                                 (any(T::OpenAngle) + sum_ + T::CloseAngle) |
-                                 (any(T::OpenFloor) + sum_ + T::CloseFloor) |
-                                 (any(T::OpenCeiling) + sum_ + T::CloseCeiling));
+    return rule(Form::Group,
+                round(sum_) | braced(sum_) | square(sum_) | (any(T::OpenSet) + sum_ + T::CloseSet) |
+                    (any(T::Bar) + sum_ + T::Bar) | (any(T::OpenVert) + sum_ + T::CloseVert) |
+                    (any(T::OpenAngle) + sum_ + T::CloseAngle) | (any(T::OpenFloor) + sum_ + T::CloseFloor) |
+                    (any(T::OpenCeiling) + sum_ + T::CloseCeiling));
   }
 
   Part matrix() {
@@ -80,19 +80,25 @@ class Builder {
     const Part series = any(T::Series) + ((range + superscript_) | (superscript_ + range)) + product_;
     const Part no_lower = any(T::Underscore) + T::OpenBrace + T::CloseBrace;
     const Part no_upper = any(T::Caret) + T::OpenBrace + T::CloseBrace;
-    const Part ends = (subscript_ + superscript_) | (superscript_ + subscript_) | (no_lower + no_upper) | (no_upper + no_lower);
-    const Part integral = any(T::Integral) + maybe(ends) + ((maybe(sum_) + T::Differential) | fraction | sum_);
+    const Part ends = (subscript_ + superscript_) | (superscript_ + subscript_) | (no_lower + no_upper) |
+                      (no_upper + no_lower);
+    const Part integral =
+        any(T::Integral) + maybe(ends) + ((maybe(sum_) + T::Differential) | fraction | sum_);
     const Part side = any(T::Caret) + braced(any(T::Plus, T::Minus));
     const Part approach = any(T::Letter, T::Glyph) + T::Arrow + sum_ + maybe(side);
-    return rule(Form::Calculus, series | integral | (any(T::Limit) + T::Underscore + braced(approach) + product_));
+    return rule(Form::Calculus,
+                series | integral | (any(T::Limit) + T::Underscore + braced(approach) + product_));
   }
 
   Part functions(Part bare_argument) {
     const Part scripts = (maybe(subscript_) + maybe(superscript_)) | (superscript_ + subscript_);
-    const Part known = rule(Form::Function, any(T::Function, T::Gamma) + scripts + (round(sum_) | bare_argument));
-    const Part arguments = rule(Form::Arguments, atom_ | (sum_ + T::Comma + maybe(list(sum_, any(T::Comma)))));
+    const Part known =
+        rule(Form::Function, any(T::Function, T::Gamma) + scripts + (round(sum_) | bare_argument));
+    const Part arguments =
+        rule(Form::Arguments, atom_ | (sum_ + T::Comma + maybe(list(sum_, any(T::Comma)))));
     const Part enclosed = round(arguments) | square(arguments);
-    const Part call = rule(Form::Call, word() + maybe(subscript_) + maybe(superscript_) + (enclosed | braced(enclosed)));
+    const Part call =
+        rule(Form::Call, word() + maybe(subscript_) + maybe(superscript_) + (enclosed | braced(enclosed)));
     const Part root = rule(Form::Root, any(T::Sqrt) + maybe(square(sum_)) + braced(sum_));
     return known | call | root | rule(Form::Exponential, any(T::SmallE) + maybe(superscript_));
   }
@@ -115,8 +121,10 @@ class Builder {
   void define_scalars() {
     subscript_.define(any(T::Underscore) + (atom_ | braced(list(sum_, any(T::Comma)))));
     superscript_.define(any(T::Caret) + (atom_ | braced(sum_)));
-    name_.define(word() + maybe((superscript_ + subscript_) | (subscript_ + superscript_) | subscript_ | superscript_));
-    const Part single = any(T::Infinity, T::Percentage, T::Scientific, T::CapitalE, T::Differential, T::Gamma);
+    name_.define(word() + maybe((superscript_ + subscript_) | (subscript_ + superscript_) | subscript_ |
+                                superscript_));
+    const Part single =
+        any(T::Infinity, T::Percentage, T::Scientific, T::CapitalE, T::Differential, T::Gamma);
     atom_.define(name_ | rule(Form::Atom, (any(T::Number) + maybe(subscript_)) | single));
 
     const Part fraction = rule(Form::Fraction, any(T::Fraction) + braced(sum_) + braced(sum_));
@@ -137,7 +145,8 @@ class Builder {
   Part answer() {
     const Part collection = rule();
     const Part not_relation = rule(Form::PlusMinus, maybe(sum_) + T::PlusMinus + sum_) | collection;
-    const Part relation = rule(Form::Relation, list(sum_, any(T::Equals, T::Comparison, T::Approximately, T::In)));
+    const Part relation =
+        rule(Form::Relation, list(sum_, any(T::Equals, T::Comparison, T::Approximately, T::In)));
     const Part rows = rows_of(not_relation | relation);
     collection.define(
         rule(Form::Interval, any(T::OpenParen, T::OpenMath, T::OpenBracket) + sum_ + T::Comma + sum_ +

@@ -27,7 +27,8 @@ struct Pattern {
   enum class Op : uint8_t { Nothing, OneOf, Sequence, Choice, Rule };
 
   Op op;
-  size_t left = 0, right = 0;  // indices of patterns. A rule has its body on the left, its number on the right
+  size_t left = 0,
+         right = 0;  // indices of patterns. A rule has its body on the left, its number on the right
   Form form = Form::None;
   // These let the parser skip what cannot start here, and drop readings that nothing could follow.
   TokenSet first = 0, follow = 0;

@@ -11,18 +11,19 @@ namespace {
 
 MaybeEdit drop_left(Text text, size_t i) {
   const size_t end = after_any(text, i, {"\\left", "\\mleft"});
-  const size_t delimiter = after_any(text, end,
-                                     {"(", "[", "{", "|", "\\{", "\\|", "\\lbrace", "\\lbrack", "\\lgroup", "\\vert",
-                                      "\\lvert", "\\lceil", "\\lfloor", "\\langle", "\\llcorner", "\\ulcorner",
-                                      "\\rbracl"});
+  const size_t delimiter =
+      after_any(text, end,
+                {"(", "[", "{", "|", "\\{", "\\|", "\\lbrace", "\\lbrack", "\\lgroup", "\\vert", "\\lvert",
+                 "\\lceil", "\\lfloor", "\\langle", "\\llcorner", "\\ulcorner", "\\rbracl"});
   return delimiter == kNone ? MaybeEdit() : Edit{delimiter, std::string(slice(text, end, delimiter))};
 }
 
 MaybeEdit drop_right(Text text, size_t i) {
   const size_t end = after_any(text, i, {"\\right", "\\mright"});
-  const size_t delimiter = after_any(text, end,
-                                     {")", "]", "}", "|", "\\}", "\\|", "\\rbrace", "\\rbrack", "\\rgroup", "\\vert",
-                                      "\\rvert", "\\rceil", "\\rfloor", "\\rangle", "\\lrcorner", "\\urcorner"});
+  const size_t delimiter =
+      after_any(text, end,
+                {")", "]", "}", "|", "\\}", "\\|", "\\rbrace", "\\rbrack", "\\rgroup", "\\vert", "\\rvert",
+                 "\\rceil", "\\rfloor", "\\rangle", "\\lrcorner", "\\urcorner"});
   return delimiter == kNone ? MaybeEdit() : Edit{delimiter, std::string(slice(text, end, delimiter))};
 }
 
@@ -114,7 +115,8 @@ void simplify_commands(std::string& latex) {
   if (contains(latex, ")_{")) rewrite(latex, expand_permutation);
   rewrite(latex, drop_decoration);
   rewrite(latex, respell);
-  std::replace_if(latex.begin(), latex.end(), [](char c) { return c == '\n' || c == '\t'; }, ' ');
+  std::replace_if(
+      latex.begin(), latex.end(), [](char c) { return c == '\n' || c == '\t'; }, ' ');
   if (contains(latex, "\\\\") && !contains(latex, "matrix")) rewrite(latex, undouble_backslash);
 }
 

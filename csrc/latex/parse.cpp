@@ -7,13 +7,15 @@ namespace {
 
 bool looks_complex(Text latex) {
   for (size_t i = 0; i < latex.size(); ++i) {
-    if (latex[i] == 'i' && !is_letter(at(latex, i - 1)) && !is_letter(at(latex, i + 1)) && has_word_at(latex, i, "i"))
+    if (latex[i] == 'i' && !is_letter(at(latex, i - 1)) && !is_letter(at(latex, i + 1)) &&
+        has_word_at(latex, i, "i"))
       return true;
     if (latex[i] != '\\') continue;
     if (has_word_at(latex, i + 1, "imath")) return true;
     if (after_any(latex, i,
-                  {"\\mathbb{C}", "\\det", "\\arg{", "\\Re{", "\\Im{", "\\text{Re}", "\\text{Im}", "\\text{rank}",
-                   "\\operatorname{Re}", "\\operatorname{Im}", "\\operatorname{tr}", "\\operatorname{rank}"}) != kNone)
+                  {"\\mathbb{C}", "\\det", "\\arg{", "\\Re{", "\\Im{", "\\text{Re}", "\\text{Im}",
+                   "\\text{rank}", "\\operatorname{Re}", "\\operatorname{Im}", "\\operatorname{tr}",
+                   "\\operatorname{rank}"}) != kNone)
       return true;
   }
   return false;
@@ -53,7 +55,8 @@ Value Reader::read(Text latex, bool real, Budget& budget, int depth) {
   const auto lexemes = tokenize(latex);
   if (!lexemes) return nullptr;
   // Most answers are one number, which needs no chart.
-  if (lexemes->size() == 2 && lexemes->front().token == Token::Number) return number_from(lexemes->front().text);
+  if (lexemes->size() == 2 && lexemes->front().token == Token::Number)
+    return number_from(lexemes->front().text);
   if (Value number = number_with_commas(latex)) return number;
   const auto syntax = parse_tokens(*lexemes, budget);
   return syntax ? Reader(*lexemes, real, budget, depth).value_of(*syntax) : nullptr;

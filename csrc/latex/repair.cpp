@@ -96,14 +96,16 @@ void brace_fraction_characters(std::string& latex) {
 
 bool is_canonical_integer(Text text) {
   const size_t first = skip_optional(text, 0, '-');
-  return text == "0" || (first < text.size() && text[first] != '0' && skip_digits(text, first) == text.size());
+  return text == "0" ||
+         (first < text.size() && text[first] != '0' && skip_digits(text, first) == text.size());
 }
 
 void slash_to_fraction(std::string& latex) {
   const size_t slash = latex.find('/');
   if (slash == kNone) return;
   const Text top = Text(latex).substr(0, slash), bottom = Text(latex).substr(slash + 1);
-  if (is_canonical_integer(top) && is_canonical_integer(bottom)) latex = "\\frac" + braced(top) + braced(bottom);
+  if (is_canonical_integer(top) && is_canonical_integer(bottom))
+    latex = "\\frac" + braced(top) + braced(bottom);
 }
 
 }  // namespace

@@ -18,7 +18,8 @@ inline MaybeEdit edit_if(size_t end, Text replacement) {
   return end == kNone ? MaybeEdit() : Edit{end, std::string(replacement)};
 }
 
-// `rule(text, i)` gives the edit that starts at `i`, if any. It always sees the text as it was before the pass.
+// `rule(text, i)` gives the edit that starts at `i`, if any. It always sees the text as it was before the
+// pass.
 template <typename Rule>
 void rewrite(std::string& text, Rule rule) {
   std::string result;

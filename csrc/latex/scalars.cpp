@@ -40,7 +40,8 @@ Value exponential(const Value& exponent) {
 // This too is worked out as it is read, unless the lower part has a symbol that the upper does not cancel.
 Value binomial(const Value& top, const Value& bottom, Budget& budget) {
   if (is_integer(top) && is_integer(bottom)) {
-    const int64_t n = top->number.small_integer().value_or(-1), k = bottom->number.small_integer().value_or(-1);
+    const int64_t n = top->number.small_integer().value_or(-1),
+                  k = bottom->number.small_integer().value_or(-1);
     if (k < 0 || k > n || std::min(k, n - k) > kMaxBinomial) throw Unsure{"an unusual binomial"};
     Rational result = 1;
     for (int64_t i = 1; i <= std::min(k, n - k); ++i) {
@@ -60,7 +61,8 @@ std::string accented_name(Text accent) {
   if (contains(command, "text") || contains(command, "mbox")) {
     replace_all(content, "(", "");
     replace_all(content, ")", "");
-    if (content.empty() || content[0] == '\\' || strip(content).size() != content.size() || contains(content, "\""))
+    if (content.empty() || content[0] == '\\' || strip(content).size() != content.size() ||
+        contains(content, "\""))
       throw Unsure{"unusual text"};
     return content;
   }
@@ -145,12 +147,17 @@ Value Reader::group(const Syntax& node) {
 }
 
 Value Reader::fraction(const Syntax& node) {
-  const Syntax &top = node.children[0], &bottom = node.children[1];
-  const size_t top_begin = node.begin + 2;
-  if (lexemes_[node.end - 2].token == Token::Differential && lexemes_[node.end - 3].token == Token::OpenBrace &&
-      lexemes_[top_begin].text[0] == 'd')
-    throw Unsure{"a derivative"};
-  return quotient(value_of(top), value_of(bottom));
+  const Lexeme &top = lexemes_[node.begin + 2], &bottom = lexemes_[node.end - 2];
+  const bool over_differential =
+      bottom.token == Token::Differential && lexemes_[node.end - 3].token == Token::OpenBrace;
+  if (!over_differential || top.text[0] != 'd')
+    return quotient(value_of(node.children[0]), value_of(node.children[1]));
+  const bool simple = top.token == Token::Differential && node.end - node.begin == 7;
+  const Value varying = simple ? read(top.text.substr(1), real_, budget_, depth_) : nullptr;
+  if (!varying || varying->kind != Kind::Symbol) throw Unsure{"an unusual derivative"};
+  // Of a symbol by itself it is 1, not 0.
+  if (lower(bottom.meaning) == varying->name) throw Unsure{"an unusual derivative"};
+  return function(Kind::Derivative, {}, {varying, symbol(std::string(bottom.meaning), real_)});
 }
 
 Value Reader::known_function(const Syntax& node) {
@@ -163,9 +170,11 @@ Value Reader::known_function(const Syntax& node) {
     args.push_back(base ? base : known == "ln" ? constant("E") : rational(10));
     known = "log";
   }
-  if (exponent && is_number(exponent) && exponent->number.is_zero()) throw Unsure{"a function to the power 0"};
+  if (exponent && is_number(exponent) && exponent->number.is_zero())
+    throw Unsure{"a function to the power 0"};
   if (exponent && exponent->kind == Kind::Float) throw Unsure{"a function to a decimal power"};
-  if (exponent && is_exactly(exponent, -1) && after_any(known, 0, {"sin", "cos", "tan", "csc", "sec", "cot"}) != kNone) {
+  if (exponent && is_exactly(exponent, -1) &&
+      after_any(known, 0, {"sin", "cos", "tan", "csc", "sec", "cot"}) != kNone) {
     known = "a" + known;
     exponent = nullptr;
   }
@@ -183,8 +192,8 @@ Value Reader::call(const Syntax& node) {
     args.push_back(read(slice(text, begin, end), real_, budget_, depth_));
     if (!args.back()) throw Unsure{"an argument that does not parse"};
   }
-  const Value result =
-      function(Kind::Call, text_between(node.begin, subscript ? subscript->end : node.begin + 1), std::move(args));
+  const Value result = function(
+      Kind::Call, text_between(node.begin, subscript ? subscript->end : node.begin + 1), std::move(args));
   const Value exponent = script(node, Form::Superscript);
   return exponent ? power(result, exponent) : result;
 }
@@ -203,7 +212,9 @@ Value Reader::name(const Syntax& node) {
   }
   if (!can_lower(text)) throw Unsure{"a name that is not ASCII"};
   text = lower(text);
-  const Value value = text == "pi" ? constant("pi") : text == "gamma" ? constant("EulerGamma") : symbol(text, real_);
+  const Value value = text == "pi"      ? constant("pi")
+                      : text == "gamma" ? constant("EulerGamma")
+                                        : symbol(text, real_);
   const Value exponent = script(node, Form::Superscript);
   return exponent ? power(value, exponent) : value;
 }
@@ -224,7 +235,8 @@ Value Reader::scalar(const Syntax& node) {
     case Form::Product:
       return arithmetic(node);
     case Form::Signed:
-      return first_of(node).token == Token::Plus ? value_of(node.children[0]) : negate(value_of(node.children[0]));
+      return first_of(node).token == Token::Plus ? value_of(node.children[0])
+                                                 : negate(value_of(node.children[0]));
     case Form::Juxtaposition:
       return juxtaposition(node);
     case Form::Postfix:
@@ -239,7 +251,8 @@ Value Reader::scalar(const Syntax& node) {
     case Form::Root: {
       const Value degree = node.children.size() == 2 ? value_of(node.children[0]) : rational(2);
       if (!is_integer(degree) && degree->kind != Kind::Symbol) throw Unsure{"an unusual root"};
-      return power(value_of(node.children.back()), is_integer(degree) ? quotient(rational(1), degree) : reciprocal(degree));
+      return power(value_of(node.children.back()),
+                   is_integer(degree) ? quotient(rational(1), degree) : reciprocal(degree));
     }
     case Form::Exponential:
       return node.children.empty() ? constant("E") : exponential(script(node, Form::Superscript));

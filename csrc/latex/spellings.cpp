@@ -106,7 +106,8 @@ std::vector<std::vector<Lexeme>> make_buckets() {
     }
   }
   for (auto& bucket : buckets)
-    std::sort(bucket.begin(), bucket.end(), [](const Lexeme& a, const Lexeme& b) { return a.text.size() > b.text.size(); });
+    std::sort(bucket.begin(), bucket.end(),
+              [](const Lexeme& a, const Lexeme& b) { return a.text.size() > b.text.size(); });
   return buckets;
 }
 

@@ -16,12 +16,13 @@ Values flatten(const std::vector<Values>& rows) {
 }
 
 Value tuple_of(Values elements) {
-  if (any_of(elements, [](const Value& v) { return v->kind == Kind::Matrix; })) throw Unsure{"a tuple of matrices"};
+  if (any_of(elements, [](const Value& v) { return v->kind == Kind::Matrix; }))
+    throw Unsure{"a tuple of matrices"};
   return make({Kind::Tuple, std::move(elements)});
 }
 
-// SymPy merges links that say the same and drops a chain whose links contradict, and math-verify then fails in
-// ways that we do not follow.
+// SymPy merges links that say the same and drops a chain whose links contradict, and math-verify then fails
+// in ways that we do not follow.
 bool may_merge(const Value& a, const Value& b) {
   const auto alike = [](const Value& x, const Value& y) { return unordered_key(x) == unordered_key(y); };
   const auto opposite = [](const Value& x, const Value& y) { return !differ_somewhere(x, negate(y), 0); };
@@ -64,7 +65,8 @@ std::vector<Values> Reader::rows(const Syntax& node) {
       }
       const Value offset = value_of(element.children.back());
       if (!is_scalar(offset)) throw Unsure{"plus or minus a matrix"};
-      const Value minus = offset->kind == Kind::Rational ? negate(offset) : make({Kind::Multiply, {rational(-1), offset}});
+      const Value minus =
+          offset->kind == Kind::Rational ? negate(offset) : make({Kind::Multiply, {rational(-1), offset}});
       if (element.children.size() == 1) {
         elements.insert(elements.end(), {minus, offset});
       } else {

@@ -30,7 +30,8 @@ Lexeme letter_at(Text latex, size_t i) {
   while (is_blank(at(latex, name))) ++name;
   const bool command = at(latex, name) == '\\';
   name += command;
-  if (latex[i] != 'd' || !is_letter(at(latex, name))) return {Token::Letter, latex.substr(i, 1), latex.substr(i, 1)};
+  if (latex[i] != 'd' || !is_letter(at(latex, name)))
+    return {Token::Letter, latex.substr(i, 1), latex.substr(i, 1)};
   size_t end = name + 1;
   while (command && is_letter(at(latex, end))) ++end;
   return {Token::Differential, slice(latex, i, end), slice(latex, name, end)};

@@ -55,7 +55,8 @@ size_t kept_if_unit_ends_at(Text text, size_t end) {
   size_t kept = kNone;
   if (end == 0) return kept;
   for (const char last : {text[end - 1], '.'})
-    for (Text unit : units_ending_in(last)) kept = std::min(kept, kept_before(text, start_of(unit, text, end)));
+    for (Text unit : units_ending_in(last))
+      kept = std::min(kept, kept_before(text, start_of(unit, text, end)));
   return kept;
 }
 

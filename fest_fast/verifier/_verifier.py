@@ -1,44 +1,68 @@
-"""Turns the workers' outcomes into verdicts."""
+"""Asks the native side first, and the workers about the rest."""
 
+import importlib
 import math
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Self
 
-from ..errors import InputError
-from ._pool import Outcome, Pool, StartError
+from ..errors import InputError, RunError
+from ._pool import Job, Pool, StartError
+
+BUILT_IN = ("math", "math-strict")
 
 
 @dataclass(frozen=True)
 class Verdict:
     correct: bool
-    decided_by: str  # "math-verify", "function" (the user's), "timeout" or "error"
+    decided_by: str  # "native", "math-verify", "function" (the user's), "timeout" or "error"
     reward: float
     reason: str = ""  # why, for a timeout or an error
+
+
+_NATIVE_VERDICTS = {correct: Verdict(correct, "native", float(correct)) for correct in (False, True)}
+
+
+def _load_native() -> ModuleType:
+    """Imported only for the built-in rewards, so that a user's own function needs no compiler."""
+    try:
+        return importlib.import_module("._native", __package__)
+    except ImportError as error:
+        raise RunError(
+            f"the C++ verifier is not built ({error}): run `pip install .`, "
+            "or `python setup.py build_ext --inplace` in the source tree"
+        ) from None
 
 
 class Verifier:
     """Usable from any thread, and after CUDA has started.
 
-    `function` is "math", or "package.module:name" for name(response, answer) -> float, where a reward of 1
-    or more is correct. A job that raises, or runs past `timeout` seconds, has reward 0.
+    `function` is "math" (math-verify's verdicts), "math-strict" (only the last complete box counts, and
+    rationals compare exactly), or "package.module:name" for name(response, answer) -> float, where a reward
+    of 1 or more is correct. A job that raises, or runs past `timeout` seconds, has reward 0. `workers` bounds
+    both the native threads and the worker processes.
     """
 
     def __init__(self, function: str = "math", *, timeout: float = 10.0, workers: int | None = None) -> None:
-        if function != "math" and not re.fullmatch(r"[\w.]+:\w+", function):
-            raise InputError(f'the reward function must be "math" or "package.module:name", not {function!r}')
+        if function not in BUILT_IN and not re.fullmatch(r"[\w.]+:\w+", function):
+            raise InputError(
+                f'the reward function must be "math", "math-strict" or "package.module:name", not {function!r}'
+            )
         if workers is None:
             workers = min(len(os.sched_getaffinity(0)), 32)
         if not (0 < timeout < math.inf and workers > 0):
             raise InputError(f"timeout and workers must be finite and above 0, not {timeout} and {workers}")
-        self._grader = "math-verify" if function == "math" else "function"
+        self._native = _load_native() if function in BUILT_IN else None
+        self._strict, self._threads = function == "math-strict", workers
         self._pool = Pool(function, workers, timeout)
-        try:
-            self._pool.start()
-        except StartError as error:
-            raise InputError(f"the reward function {function!r} cannot be loaded: {error}") from None
+        if self._native is None:  # math-verify's workers start only when a job needs one
+            try:
+                self._pool.start()
+            except StartError as error:
+                raise InputError(f"the reward function {function!r} cannot be loaded: {error}") from None
 
     def check(self, responses: Sequence[str], answers: Sequence[str]) -> list[Verdict]:
         """One verdict for each response, in order."""
@@ -48,8 +72,12 @@ class Verifier:
         if len(responses) != len(answers):
             raise ValueError(f"got {len(responses)} responses but {len(answers)} answers")
         jobs = list(zip(responses, answers, strict=True))
-        outcomes = self._pool.run(list(dict.fromkeys(jobs)))
-        return [self._verdict(outcomes[job]) for job in jobs]
+        distinct = list(dict.fromkeys(jobs))
+        if self._native is None:
+            verdicts = self._ask_workers(distinct, "function")
+        else:
+            verdicts = self._grade_math(distinct, self._native)
+        return [verdicts[job] for job in jobs]
 
     def close(self) -> None:
         self._pool.close()
@@ -60,5 +88,23 @@ class Verifier:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _verdict(self, outcome: Outcome) -> Verdict:
-        return Verdict(outcome.reward >= 1, outcome.failure or self._grader, outcome.reward, outcome.reason)
+    def _grade_math(self, jobs: list[Job], native: ModuleType) -> dict[Job, Verdict]:
+        verdicts, unsure = {}, {}
+        for job, result in zip(jobs, native.judge(jobs, self._strict, self._threads), strict=True):
+            if isinstance(result, bool):
+                verdicts[job] = _NATIVE_VERDICTS[result]
+            else:
+                unsure[job] = (native.last_box(job[0]), job[1]) if self._strict else job
+        if not unsure:  # and so no waiting for another thread's turn with the workers
+            return verdicts
+        try:
+            asked = self._ask_workers(list(dict.fromkeys(unsure.values())), "math-verify")
+        except StartError as error:
+            raise RunError(f"math-verify cannot be loaded: {error}") from None
+        return verdicts | {job: asked[sent] for job, sent in unsure.items()}
+
+    def _ask_workers(self, jobs: list[Job], grader: str) -> dict[Job, Verdict]:
+        return {
+            job: Verdict(reward >= 1, failure or grader, reward, reason)
+            for job, (reward, failure, reason) in self._pool.run(jobs).items()
+        }

@@ -14,21 +14,19 @@ from ._pool import Outcome
 _MATH_MEMORY = 2 * 2**30
 
 
-def _math_verify() -> Callable[[str, str], float]:
-    from math_verify import parse, verify
+def _math_verify(strict: bool) -> Callable[[str, str], float]:
+    from . import _math
 
-    def grade(response: str, answer: str) -> float:
-        # Its own timeouts are signals, which cannot interrupt arithmetic on huge integers. The pool's can.
-        gold, given = parse(f"${answer}$", parsing_timeout=None), parse(response, parsing_timeout=None)
-        return float(verify(gold, given, timeout_seconds=None))
-
+    grade = _math.grade_strictly if strict else _math.grade
     grade(r"\boxed{\frac{1}{2}}", "0.5")  # builds its parsers outside any job's time
-    resource.setrlimit(resource.RLIMIT_DATA, (_MATH_MEMORY, _MATH_MEMORY))
+    inherited = set(resource.getrlimit(resource.RLIMIT_DATA)) - {resource.RLIM_INFINITY}
+    limit = min({_MATH_MEMORY} | inherited)  # a job scheduler's lower limit cannot be raised
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
     return grade
 
 
 def _load(function: str) -> Callable[[str, str], float]:
-    grade = _math_verify() if function == "math" else pkgutil.resolve_name(function)
+    grade = pkgutil.resolve_name(function) if ":" in function else _math_verify(function == "math-strict")
     if not callable(grade):
         raise TypeError(f"it is a {type(grade).__name__}, not a function")
     return grade

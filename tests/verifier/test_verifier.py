@@ -1,42 +1,90 @@
-import json
+import os
+import select
+import subprocess
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from fest_fast import InputError
+from fest_fast.data.files import read_rows
+from fest_fast.errors import RunError
 from fest_fast.verifier import Verifier
 
 OBEY = "tests.rewards:obey"
 
 
-@pytest.fixture(scope="module")
-def verifier():
-    pytest.importorskip("math_verify")
-    with Verifier() as verifier:
-        yield verifier
-
-
-def test_gives_math_verifys_recorded_verdicts(verifier, shared):
-    rows = [json.loads(line) for line in (shared / "verifier/quirks.jsonl").read_text().splitlines()]
-    rows = [row for row in rows if not row.get("timed_out")]
+@pytest.mark.parametrize("name", ["quirks.jsonl", "math-verify-tests.jsonl", "responses.jsonl.gz"])
+def test_gives_math_verifys_recorded_verdicts(verifier, shared, name):
+    rows = [row for _, row in read_rows(shared / "verifier" / name) if not row.get("timed_out")]
     verdicts = verifier.check([row["response"] for row in rows], [row["answer"] for row in rows])
-    assert [verdict.correct for verdict in verdicts] == [row["math_verify"] for row in rows]
+    assert [row for row, v in zip(rows, verdicts, strict=True) if v.correct != row["math_verify"]] == []
+    native = sum(verdict.decided_by == "native" for verdict in verdicts) / len(rows)
+    assert native >= (0.96 if name.startswith("responses") else 0.9)
 
 
-def test_worker_threads_get_their_own_verdicts(verifier):
-    def check(n):
-        return [v.correct for v in verifier.check([rf"\boxed{{\frac{{{2 * n}}}{{2}}}}"] * 2, [str(n), "-1"])]
+def test_only_what_is_not_sure_goes_to_math_verify(verifier):
+    verdicts = verifier.check(
+        [r"\boxed{2}", r"\boxed{\int_0^2 x dx}", r"\boxed{3}", r"\boxed{\gcd(6, 9)}"], ["2"] * 4
+    )
+    assert [(v.correct, v.decided_by, v.reward) for v in verdicts] == [
+        (True, "native", 1),
+        (True, "math-verify", 1),
+        (False, "native", 0),
+        (False, "math-verify", 0),
+    ]
 
-    with ThreadPoolExecutor(4) as threads:
-        assert list(threads.map(check, range(8))) == [[True, False]] * 8
+
+def test_no_worker_starts_until_one_is_needed(monkeypatch):
+    monkeypatch.setattr(subprocess, "Popen", None)
+    with Verifier() as verifier:
+        assert verifier.check([r"\boxed{2}"], ["2"])[0].correct
 
 
-def test_a_tower_of_powers_is_wrong_and_the_next_job_is_graded():
-    pytest.importorskip("math_verify")
-    with Verifier(timeout=3, workers=1) as verifier:
-        verdicts = verifier.check([r"\boxed{3^{9^{27^{81}}}}", r"\boxed{5}"], ["5", "5"])
-    assert [verdict.correct for verdict in verdicts] == [False, True]
+def test_without_the_extension_math_is_refused_and_a_users_function_works(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fest_fast.verifier._native", None)
+    for function in ("math", "math-strict"):
+        with pytest.raises(RunError, match=r"not built.*build_ext"):
+            Verifier(function)
+    with Verifier(OBEY) as verifier:
+        assert verifier.check(["1"], [""])[0].correct
+
+
+def test_a_math_verify_that_cannot_load_is_named(tmp_path, monkeypatch):
+    (tmp_path / "sympy.py").write_text("raise ImportError('a broken install')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with (
+        Verifier() as verifier,
+        pytest.raises(RunError, match=r"math-verify cannot be loaded.*broken install"),
+    ):
+        verifier.check([r"\boxed{\gcd(6, 9)}"], ["3"])
+
+
+def test_a_worker_does_not_outlive_a_killed_trainer(tmp_path):
+    """The worker holds a pipe open while it hangs, so the pipe ends when the worker does."""
+    os.mkfifo(tmp_path / "alive")
+    (tmp_path / "stuck.py").write_text(
+        "def hang(path, _):\n    with open(path, 'w'):\n        return 9 ** 9 ** 9 ** 9\n"
+    )
+    program = (
+        "from fest_fast.verifier import Verifier; Verifier('stuck:hang', timeout=1).check(['alive'], [''])"
+    )
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, env=environment) as trainer:
+        with open(tmp_path / "alive") as alive:
+            trainer.kill()
+            ended, _, _ = select.select([alive], [], [], 120)
+            assert ended
+            assert alive.read() == ""
+
+
+def test_a_math_worker_cannot_take_all_the_memory():
+    program = "from fest_fast.verifier._worker import _load; _load('math'); bytearray(3 * 2**30)"
+    result = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, cwd=Path(__file__).parents[2]
+    )
+    assert result.stderr.splitlines()[-1] == b"MemoryError"
 
 
 def test_each_failure_costs_one_job_only():

@@ -1,0 +1,63 @@
+import json
+
+import pytest
+
+from fest_fast import InputError
+from fest_fast.verifier._command import verify_file
+
+GOOD = {"answer": "9", "response": r"First \boxed{6}, or better \boxed{9}"}
+
+
+def write(tmp_path, *rows):
+    path = tmp_path / "rows.jsonl"
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def printed(capsys):
+    return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+
+
+@pytest.mark.parametrize(("function", "correct"), [("math", False), ("math-strict", True)])
+def test_each_row_comes_out_whole_with_its_verdict(tmp_path, capsys, function, correct):
+    rows = [GOOD | {"id": [1, "é"]}, {"answer": "1", "response": r"\boxed{1}", "correct": "stale"}]
+    verify_file(write(tmp_path, *rows), function)
+    assert printed(capsys) == [
+        rows[0] | {"correct": correct, "decided_by": "native"},
+        rows[1] | {"correct": True, "decided_by": "native"},
+    ]
+
+
+def test_an_answer_may_be_a_json_number(tmp_path, capsys):
+    pairs = [(27, "27"), (27.0, "27"), (2e-05, "0.00002")]
+    verify_file(write(tmp_path, *({"answer": answer, "response": text} for answer, text in pairs)))
+    assert [row["correct"] for row in printed(capsys)] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"answer": "1", "output": "1"}, r'there is no "response" \(it has "answer", "output"\)'),
+        ({"response": "1"}, 'there is no "answer"'),
+        ({"answer": "1", "response": None}, '"response" must be text, not null'),
+        ({"answer": True, "response": "1"}, '"answer" must be text or a number, not true'),
+        ({"answer": float("nan"), "response": "1"}, '"answer" must be text or a number, not NaN'),
+    ],
+)
+def test_a_bad_row_is_named_before_anything_is_printed(tmp_path, capsys, row, cause):
+    with pytest.raises(InputError, match=f"rows.jsonl, row 2: {cause}"):
+        verify_file(write(tmp_path, GOOD, row))
+    assert printed(capsys) == []
+
+
+def test_an_empty_file_is_refused(tmp_path):
+    with pytest.raises(InputError, match="has no rows"):
+        verify_file(write(tmp_path))
+
+
+def test_rows_without_a_verdict_are_explained_on_stderr(tmp_path, capsys):
+    rows = [{"answer": "gold", "response": response} for response in ("1", "raise")]
+    verify_file(write(tmp_path, *rows), "tests.rewards:obey")
+    out, err = capsys.readouterr()
+    assert [json.loads(line)["decided_by"] for line in out.splitlines()] == ["function", "error"]
+    assert err == "1 of 2 rows got no verdict; the first is row 2: KeyError: 'gold'\n"
