@@ -5,11 +5,11 @@
 namespace fest {
 namespace {
 
-using Maybe = std::optional<Rational>;
+using Exact = std::optional<Rational>;
 
 constexpr int64_t kMaxFactorial = 400;
 
-Maybe exact_power(const Rational& base, const Rational& exponent, Budget& budget) {
+Exact exact_power(const Rational& base, const Rational& exponent, Budget& budget) {
   const auto whole = exponent.small_integer();
   if (!whole || (base.is_zero() && *whole <= 0)) return {};
   const auto log = [](const Natural& n) {
@@ -22,7 +22,7 @@ Maybe exact_power(const Rational& base, const Rational& exponent, Budget& budget
   return base.power(*whole);
 }
 
-Maybe exact_function(Text name, const Rational& x, Budget& budget) {
+Exact exact_function(Text name, const Rational& x, Budget& budget) {
   if (name == "abs") return x.abs();
   if (name == "floor") return x.floor();
   if (name == "ceiling") return -(-x).floor();
@@ -42,10 +42,10 @@ std::optional<Rational> exact_value(const Value& scalar, Budget& budget) {
   if (kind == Kind::Hundredth) return Rational(1) / 100;
   if (kind < Kind::Add || kind > Kind::Function) return {};
   budget.spend(20);
-  Maybe total = exact_value(scalar->args[0], budget);
+  Exact total = exact_value(scalar->args[0], budget);
   if (total && kind == Kind::Function) return exact_function(scalar->name, *total, budget);
   for (size_t i = 1; i < scalar->args.size() && total; ++i) {
-    const Maybe next = exact_value(scalar->args[i], budget);
+    const Exact next = exact_value(scalar->args[i], budget);
     if (!next) return {};
     if (kind == Kind::Power) return exact_power(*total, *next, budget);
     budget.spend(cost_of(*total, *next));
@@ -56,7 +56,7 @@ std::optional<Rational> exact_value(const Value& scalar, Budget& budget) {
 
 Value with_exact_numbers(const Value& value, Budget& budget) {
   if (is_scalar(value) && !is_percentage(value) && value->kind != Kind::Hundredth) {
-    if (const Maybe number = exact_value(value, budget)) return rational(*number);
+    if (const Exact number = exact_value(value, budget)) return rational(*number);
   }
   Node node = *value;
   for (Value& arg : node.args) arg = with_exact_numbers(arg, budget);

@@ -28,9 +28,16 @@ bool same_head(const Node& a, const Node& b) {
          a.real == b.real && a.left_open == b.left_open && a.right_open == b.right_open;
 }
 
-bool all_found_in(const Values& some, const Values& others) {
-  return all_of(
-      some, [&](const Value& a) { return any_of(others, [&](const Value& b) { return identical(a, b); }); });
+// Each pair is compared once: twice would be exponential in the depth of nested sets.
+bool same_elements(const Values& a, const Values& b) {
+  std::vector<bool> found(b.size());
+  for (const Value& element : a) {
+    bool matched = false;
+    for (size_t k = 0; k < b.size(); ++k)
+      if (identical(element, b[k])) found[k] = matched = true;
+    if (!matched) return false;
+  }
+  return std::find(found.begin(), found.end(), false) == found.end();
 }
 
 }  // namespace
@@ -100,7 +107,7 @@ Value set_of(Values elements, bool in_written_order) {
 Values symbols_in(const Value& value) {
   Values symbols;
   any_part(value, [&](const Value& part) {
-    if (part->kind == Kind::Symbol && !all_found_in({part}, symbols)) symbols.push_back(part);
+    if (part->kind == Kind::Symbol && !is_among(part, symbols)) symbols.push_back(part);
     return false;
   });
   return symbols;
@@ -114,8 +121,7 @@ size_t size_of(const Value& value) {
 
 bool identical(const Value& a, const Value& b) {
   if (!same_head(*a, *b)) return false;
-  if (a->kind == Kind::Set && a->args.size() > 1)
-    return all_found_in(a->args, b->args) && all_found_in(b->args, a->args);
+  if (a->kind == Kind::Set) return same_elements(a->args, b->args);
   return std::equal(a->args.begin(), a->args.end(), b->args.begin(), b->args.end(), identical);
 }
 

@@ -103,6 +103,10 @@ size_t size_of(const Value& value);     // in nodes
 // The same tree, so that SymPy's == holds.
 bool identical(const Value& a, const Value& b);
 
+inline bool is_among(const Value& value, const Values& values) {
+  return any_of(values, [&](const Value& other) { return identical(value, other); });
+}
+
 // Text that two trees share if they differ only in the order of terms and factors.
 std::string unordered_key(const Value& value);
 

@@ -13,7 +13,7 @@ Values distinct(const Values& elements, Budget& budget) {
   Values kept;
   for (const Value& element : elements) {
     budget.spend(kept.size() * size_of(element));
-    if (!any_of(kept, [&](const Value& other) { return identical(element, other); })) kept.push_back(element);
+    if (!is_among(element, kept)) kept.push_back(element);
   }
   return kept;
 }

@@ -69,9 +69,7 @@ Equal compare_regions(const Value& gold, const Value& given) {
   if (!add_to(a, gold, landmarks) || !add_to(b, given, landmarks)) return Equal::Unknown;
   for (const double x : landmarks.probes())
     if (holds(a, x) != holds(b, x)) return Equal::No;
-  const auto in_given = [&](const Value& x) {
-    return any_of(given->args, [&](const Value& y) { return identical(x, y); });
-  };
+  const auto in_given = [&](const Value& x) { return is_among(x, given->args); };
   const bool reordered = gold->kind == given->kind && gold->args.size() == 2 && given->args.size() == 2 &&
                          all_of(gold->args, in_given) && !identical(gold->args[0], gold->args[1]);
   return reordered ? Equal::Yes : Equal::Unknown;

@@ -63,9 +63,7 @@ Equal compare_relations(const Value& gold, const Value& given, Budget& budget) {
   if (gold->kind != given->kind) return Equal::No;
   if (gold->kind == Kind::Relation) return compare_links(gold, given, budget);
   // SymPy's == takes a chain's links in any order, and without their repeats.
-  const auto shared = [&](const Value& a) {
-    return any_of(given->args, [&](const Value& b) { return identical(a, b); });
-  };
+  const auto shared = [&](const Value& a) { return is_among(a, given->args); };
   if (all_of(gold->args, shared)) return Equal::Unknown;
   if (gold->args.size() != given->args.size()) return Equal::No;
   Equal result = Equal::Yes;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr double kRoundingStep = 1e-6;  // a lone decimal is compared after rounding to six places
 // Between two expressions, a difference below about 1e-16 counts as zero.
-constexpr double kSurelyNotZero = 1e-13, kSurelyZero = 1e-18;
+constexpr double kSurelyNotZero = 1e-13, kSurelyZero = 1e-17;
 constexpr size_t kShortFloat = 15;
 constexpr size_t kMaxCancelledDigits = 50;  // SymPy gives up on a cancellation of about a hundred
 
@@ -111,7 +111,8 @@ Equal compare_rounded(const Value& decimal, const Value& other, Budget& budget) 
   // The rounded numbers must also have the same precision, which comes from their size before rounding.
   if (std::fmod(*x, 1e6) == 0) {
     const bool plain = other->kind == Kind::Float || other->kind == Kind::Rational || is_scientific(other);
-    return plain && all_short && (same_value || (*x != 0 && exact)) ? Equal::Yes : Equal::Unknown;
+    const bool neither_zero = exact && !exact->is_zero() && a->value != 0.0;
+    return plain && all_short && (same_value || neither_zero) ? Equal::Yes : Equal::Unknown;
   }
   const double decade = std::log10(std::abs(*x));
   const bool on_power_of_ten = std::abs(decade - std::round(decade)) < 1e-14;
