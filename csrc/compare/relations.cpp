@@ -13,6 +13,13 @@ std::string mirrored(std::string name) {
   return name;
 }
 
+// As dt is in d²y/dt². Such a symbol is never the whole of a difference, or of the only solution.
+bool is_always_squared(const Value& symbol, const Value& v) {
+  if (v->kind == Kind::Power && is_exactly(v->args[1], 2) && v->args[0]->kind == Kind::Symbol) return true;
+  return !identical(v, symbol) &&
+         all_of(v->args, [&](const Value& arg) { return is_always_squared(symbol, arg); });
+}
+
 // A difference or a solution that comes to one symbol is compared by its spelling. So no name may spell a
 // number, the constant e, or a product of other names.
 bool has_only_plain_names(const Value& gold, const Value& given) {
@@ -20,6 +27,7 @@ bool has_only_plain_names(const Value& gold, const Value& given) {
   for (const Value& symbol : symbols_in(given)) symbols.push_back(symbol);
   symbols.push_back(symbol("e", true));
   return std::all_of(symbols.begin(), symbols.end() - 1, [&](const Value& v) {
+    if (v->real && is_always_squared(v, gold) && is_always_squared(v, given)) return true;
     const std::string name = lower(v->name);
     const auto starts_it = [&](const Value& other) {
       return other->name != v->name && has_at(name, 0, lower(other->name));

@@ -323,6 +323,33 @@ class Generator(random.Random):
         sides = self.sample(self.choice(identities), 2)
         return tuple(re.sub("[AB]", lambda hole: parts[hole[0]], side) for side in sides)
 
+    def equation_pair(self):
+        """The same equation rearranged or slightly changed, or two that share their symbols."""
+        terms = [
+            "x",
+            "y",
+            "Nx",
+            "Ny",
+            "N",
+            "x y",
+            "x^2",
+            r"\frac{N}{x}",
+            "k t",
+            "f(x)",
+            r"\sin t",
+            "0.5 y",
+            "e^{t}",
+        ]
+        terms += [r"\frac{dy}{dx}", r"\frac{d^2 y}{dt^2}", r"\sqrt{x}", r"\frac{x}{3}", "0.333333 x", "|x|"]
+        a, b, c, d = (self.fill(self.choice(terms), None) for _ in range(4))
+        forms = [f"{a} = {b} + {c}", f"{a} - {b} = {c}", f"{c} + {b} = {a}", f"{a} = {b}", f"{a} = {b} + {d}"]
+        forms += [
+            rf"2 \cdot {a} = 2 \cdot ({b} + {c})",
+            rf"{d} \cdot {a} = {d} \cdot ({b} + {c})",
+            f"{a} < {b}",
+        ]
+        return self.sample(forms, 2)
+
     def broken_latex(self):
         """Mostly not an answer. Whether it parses decides which candidate math-verify takes."""
         if self.random() < 0.5:

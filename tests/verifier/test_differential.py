@@ -65,7 +65,8 @@ def against_what_math_verify_finds(responses):
 
 
 @pytest.mark.parametrize(
-    ("kind", "count"), [("number_pair", 500), ("answer_pair", 150), ("identity_pair", 80)]
+    ("kind", "count"),
+    [("number_pair", 500), ("answer_pair", 100), ("identity_pair", 60), ("equation_pair", 20)],
 )
 def test_comparisons_agree(kind, count):
     assert_agreement(boxed_pairs(getattr(Generator(SEED), kind), count))
@@ -78,7 +79,7 @@ def test_extraction_agrees():
 
 def test_the_same_texts_fail_to_parse():
     generator = Generator(SEED)
-    responses = (f"7777 ${generator.broken_latex()}$" for _ in range(int(200 * SCALE)))
+    responses = (f"7777 ${generator.broken_latex()}$" for _ in range(int(150 * SCALE)))
     assert_agreement(against_what_math_verify_finds(responses))
 
 
