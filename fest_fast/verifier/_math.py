@@ -6,9 +6,9 @@ arithmetic on huge integers. The pool's can.
 
 from typing import Any
 
-import sympy
-from latex2sympy2_extended.logic import And
-from latex2sympy2_extended.sets import FiniteSet
+import sympy  # type: ignore[import-untyped]
+from latex2sympy2_extended.logic import And  # type: ignore[import-untyped]
+from latex2sympy2_extended.sets import FiniteSet  # type: ignore[import-untyped]
 from math_verify import LatexExtractionConfig, parse, verify
 
 _BOX_ONLY = [LatexExtractionConfig(try_extract_without_anchor=False, boxed_match_priority=0)]

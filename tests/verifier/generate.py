@@ -5,136 +5,115 @@ import re
 from fractions import Fraction
 
 NAMES = [
-    *"xxxyyzabnkABC",
-    "t",
-    "m",
-    "i",
-    "e",
-    "E",
-    "I",
-    "d",
-    r"\theta",
-    r"\alpha ",
-    r"\pi",
-    "x_1",
-    "a_{n}",
+    *"xxxyyzabnkABC", "t", "m", "i", "e", "E", "I", "d", r"\theta", r"\alpha ", r"\pi", "x_1", "a_{n}",
     "π",
-]
+]  # fmt: skip
 UNITS = [
-    r"\text{ cm}",
-    r" \text{ cm}^2",
-    " m",
-    " meters",
-    r"^\circ",
-    r"^{\circ}",
-    r"\%",
-    " %",
-    r"\,\mathrm{kg}",
-    "s",
-]
+    r"\text{ cm}", r" \text{ cm}^2", " m", " meters", r"^\circ", r"^{\circ}", r"\%", " %",
+    r"\,\mathrm{kg}", "s",
+]  # fmt: skip
 UNITS += [" square feet", r" \text{ dollars}", " percent", "°", " a b", r"\text{th}", r" \mbox{ hours}", "."]
 WORDS = [
-    r"\text{A}",
-    r"\text{(B)}",
-    "(C)",
-    r"\textbf{(D)}",
-    r"\text{yes}",
-    "yes",
-    "Yes",
-    r"\text{E}",
-    "e",
-    "E",
-]
+    r"\text{A}", r"\text{(B)}", "(C)", r"\textbf{(D)}", r"\text{yes}", "yes", "Yes", r"\text{E}", "e", "E",
+]  # fmt: skip
 WORDS += [
-    r"\text{5}",
-    r"\text{1/2}",
-    "ab",
-    r"\text{ab}",
-    r"\text{no solution}",
-    r"\infty",
-    r"-\infty",
-    "dx",
+    r"\text{5}", r"\text{1/2}", "ab", r"\text{ab}", r"\text{no solution}", r"\infty", r"-\infty", "dx",
     "I",
-]
+]  # fmt: skip
 WORDS += [r"\mathbb{R}", r"\emptyset", r"\overline{AB}", r"\vec{v}", r"\text{oo}", r"\gamma", "A", "b", "无"]
 FRAGMENTS = [
-    *NAMES,
-    *UNITS,
-    *"0125 ()[]{}|,;.:=<>+-*/^_!&'~",
-    "12",
-    "0.5",
-    "000",
-    " ",
-    "{",
-    "}",
-    "(",
-    ")",
-    "^2",
+    *NAMES, *UNITS, *"0125 ()[]{}|,;.:=<>+-*/^_!&'~", "12", "0.5", "000", " ", "{", "}", "(", ")", "^2",
+]  # fmt: skip
+FRAGMENTS += [
+    r"\frac",
+    r"\dfrac",
+    r"\sqrt",
+    r"sqrt",
+    r"\sin",
+    r"\cos",
+    r"\ln",
+    r"\log",
+    r"\log_",
+    r"\cdot",
+    r"\times",
+    r"\div",
+    r"\pm",
+    r"\le",
+    r"\geq",
+    r"\ne",
+    r"\approx",
+    r"\in",
+    r"\cup",
+    r"\{",
+    r"\}",
+    r"\left(",
+    r"\right)",
+    r"\left[",
+    r"\right]",
+    r"\left.",
+    r"\\",
+    r"\,",
+    r"\!",
+    r"\quad",
+    r"\ldots",
+    r"\cdots",
+    r"\text{",
+    r"\text{and}",
+    r"and",
+    r"or",
+    r"inf",
+    r"\infty",
+    r"\boxed{",
+    r"\over",
+    r"\to",
+    r"\sum",
+    r"\int",
+    r"\lim",
+    r"_{n=1}",
+    r"^{n}",
+    r"\lfloor",
+    r"\rfloor",
+    r"\binom",
+    r"\langle",
+    r"\rangle",
+    r"\(",
+    r"\)",
+    r"\$",
+    r"{,}",
+    r"tr",
+    r"f(",
+    r"\begin{pmatrix}",
+    r"\end{pmatrix}",
+    r"\displaystyle",
+    r"\mathrm{d}",
+    r"\Gamma",
+    r"\mod",
+    r"\pmod",
+    r"\bar",
+    r"E5",
+    r"\frac{1}{2}",
+    r"≤",
+    r"×",
+    r"−",
+    r"√",
+    r"²",
 ]
-FRAGMENTS += (
-    r"\frac \dfrac \sqrt sqrt \sin \cos \ln \log \log_ \cdot \times \div \pm \le \geq \ne \approx \in \cup \{ \} "
-    r"\left( \right) \left[ \right] \left. \\ \, \! \quad \ldots \cdots \text{ \text{and} and or inf \infty "
-    r"\boxed{ \over \to \sum \int \lim _{n=1} ^{n} \lfloor \rfloor \binom \langle \rangle \( \) \$ {,} tr f( "
-    r"\begin{pmatrix} \end{pmatrix} \displaystyle \mathrm{d} \Gamma \mod \pmod \bar E5 ≤ × − √ ² \frac{1}{2}"
-).split()
 PROSE = [
-    "The final answer is",
-    "the final answer is:",
-    "Final Answer",
-    "final answer here is",
-    "Answer:",
+    "The final answer is", "the final answer is:", "Final Answer", "final answer here is", "Answer:",
     "answer",
-]
+]  # fmt: skip
 PROSE += [
-    "The answer is",
-    "I hope",
-    ". I hope it is correct.",
-    "is",
-    "and",
-    "or",
-    ",",
-    ", and",
-    ".",
-    "so",
-    "=",
+    "The answer is", "I hope", ". I hope it is correct.", "is", "and", "or", ",", ", and", ".", "so", "=",
     "x =",
-]
+]  # fmt: skip
 PROSE += [
-    "**",
-    "%",
-    "percent",
-    "percentage",
-    "Pct",
-    "\n",
-    "\n\n",
-    ":",
-    "$",
-    "$$",
-    "\\$",
-    "\\[",
-    "\\]",
-    "\\(",
+    "**", "%", "percent", "percentage", "Pct", "\n", "\n\n", ":", "$", "$$", "\\$", "\\[", "\\]", "\\(",
     "\\)",
-]
+]  # fmt: skip
 PROSE += [
-    "[",
-    "]",
-    "(",
-    ")",
-    "{",
-    "}",
-    "\\boxed{",
-    "\\boxed{}",
-    "\\boxed",
-    "\\",
-    "-",
-    "+",
-    "/",
-    "*",
-    "^",
-    "×",
-    "€",
-]
+    "[", "]", "(", ")", "{", "}", "\\boxed{", "\\boxed{}", "\\boxed", "\\", "-", "+", "/", "*", "^",
+    "\u00d7", "€",
+]  # fmt: skip
 PROSE += ["which takes a good few words to say", "été", "\u00a0", "答案是", "...", "\t", "\r\n", ";"]
 DELIMITERS = ["${}$", "${}$", "$${}$$", r"\({}\)", r"\[{}\]", "\\[\n{}\n\\]", " [{}] ", "{}"]
 
@@ -152,38 +131,16 @@ class Generator(random.Random):
         if depth == 0 or self.random() < 0.15:
             return self.choice(names) if names and self.random() < 0.5 else self.number()
         forms = [
-            "A + B",
-            "A+B",
-            "A - B",
-            "A B",
-            "AB",
-            r"A \cdot B",
-            "(A)(B)",
-            "N(A)",
-            r"\frac{A}{B}",
-            "A/B",
+            "A + B", "A+B", "A - B", "A B", "AB", r"A \cdot B", "(A)(B)", "N(A)", r"\frac{A}{B}", "A/B",
             "-A",
-        ]
+        ]  # fmt: skip
         forms += ["A^2", "(A)^{N}", r"\sqrt{A}", r"N\sqrt{N}", r"N\pi", "NA"] * 2
         forms += [
-            r"\sqrt[3]{A}",
-            "N^{A}",
-            r"\sin A",
-            r"\cos(A)",
-            r"\ln A",
-            r"\log_{N}(A)",
-            "e^{A}",
-            "|A|",
-            "N!",
-        ]
+            r"\sqrt[3]{A}", "N^{A}", r"\sin A", r"\cos(A)", r"\ln A", r"\log_{N}(A)", "e^{A}", "|A|", "N!",
+        ]  # fmt: skip
         forms += [
-            r"\tan^{-1} A",
-            r"\sin^2 A",
-            r"\binom{N}{N}",
-            r"\lfloor A \rfloor",
-            r"\left(A\right)",
-            "f(A)",
-        ]
+            r"\tan^{-1} A", r"\sin^2 A", r"\binom{N}{N}", r"\lfloor A \rfloor", r"\left(A\right)", "f(A)",
+        ]  # fmt: skip
         forms += [r"A \times 10^{-N}", r"\frac{dy}{dx} A", "A:B", r"A\%"]
         return self.fill(self.choice(forms), lambda: self.expression(depth - 1, names))
 
@@ -205,25 +162,12 @@ class Generator(random.Random):
             r"A \le x",
         ]
         forms += [
-            r"A < x \le B",
-            r"A \geq B",
-            r"x \ne A",
-            "A, B",
-            "A, B, A",
-            "(A, B)",
-            "(A, B, N)",
-            "[A, B]",
+            r"A < x \le B", r"A \geq B", r"x \ne A", "A, B", "A, B, A", "(A, B)", "(A, B, N)", "[A, B]",
             "(A, B]",
-        ]
+        ]  # fmt: skip
         forms += [
-            r"\{A, B\}",
-            r"\{A\}",
-            r"A \pm B",
-            "x = A, y = B",
-            r"x \in [A, B)",
-            "(A, B), (N, N)",
-            "A; B",
-        ]
+            r"\{A, B\}", r"\{A\}", r"A \pm B", "x = A, y = B", r"x \in [A, B)", "(A, B), (N, N)", "A; B",
+        ]  # fmt: skip
         forms += [r"(-\infty, A) \cup [B, \infty)", r"(A, \infty)", r"\{A\} \cup (N, N)", r"A \text{ or } B"]
         forms += [r"\begin{pmatrix} A \\ B \end{pmatrix}", r"\begin{bmatrix} A & N \\ B & N \end{bmatrix}"]
         forms += ["(x, y) = (A, B)", "x = A, B", "Nx + Ny = A"]
@@ -296,11 +240,9 @@ class Generator(random.Random):
         value *= Fraction(10) ** self.choice([0, 0, 0, 0, -2, -5, -7, -20, 3, 8, 14, 30])
         if self.random() < 0.1:  # tiny parts, scaled up again or not
             forms = [
-                r"N \times 10^{-2N}",
-                r"N.5 \cdot 10^{-1N} \cdot 10^{1N}",
-                r"\frac{N\pi}{10^{1N}}",
+                r"N \times 10^{-2N}", r"N.5 \cdot 10^{-1N} \cdot 10^{1N}", r"\frac{N\pi}{10^{1N}}",
                 "2^{9N} + N",
-            ]
+            ]  # fmt: skip
             return tuple(self.fill(self.choice(forms), None) for _ in range(2))
         sign = self.choice(["", "", "", "-"])
         return sign + self.spell(value), sign + self.spell(value)
@@ -326,28 +268,15 @@ class Generator(random.Random):
     def equation_pair(self):
         """The same equation rearranged or slightly changed, or two that share their symbols."""
         terms = [
-            "x",
-            "y",
-            "Nx",
-            "Ny",
-            "N",
-            "x y",
-            "x^2",
-            r"\frac{N}{x}",
-            "k t",
-            "f(x)",
-            r"\sin t",
-            "0.5 y",
+            "x", "y", "Nx", "Ny", "N", "x y", "x^2", r"\frac{N}{x}", "k t", "f(x)", r"\sin t", "0.5 y",
             "e^{t}",
-        ]
+        ]  # fmt: skip
         terms += [r"\frac{dy}{dx}", r"\frac{d^2 y}{dt^2}", r"\sqrt{x}", r"\frac{x}{3}", "0.333333 x", "|x|"]
         a, b, c, d = (self.fill(self.choice(terms), None) for _ in range(4))
         forms = [f"{a} = {b} + {c}", f"{a} - {b} = {c}", f"{c} + {b} = {a}", f"{a} = {b}", f"{a} = {b} + {d}"]
         forms += [
-            rf"2 \cdot {a} = 2 \cdot ({b} + {c})",
-            rf"{d} \cdot {a} = {d} \cdot ({b} + {c})",
-            f"{a} < {b}",
-        ]
+            rf"2 \cdot {a} = 2 \cdot ({b} + {c})", rf"{d} \cdot {a} = {d} \cdot ({b} + {c})", f"{a} < {b}",
+        ]  # fmt: skip
         return self.sample(forms, 2)
 
     def broken_latex(self):
@@ -371,13 +300,9 @@ class Generator(random.Random):
             f"{a}%",
         ]
         forms += [
-            f"{a}/{b}",
-            f"{a} + {b}",
-            f"({a} - {b}) * 2",
-            f"{a}^2",
-            f"{a},{b:03}.5",
+            f"{a}/{b}", f"{a} + {b}", f"({a} - {b}) * 2", f"{a}^2", f"{a},{b:03}.5",
             rf"\frac{{{a}}}{{{b}}}",
-        ]
+        ]  # fmt: skip
         return self.choice(forms)
 
     def response(self):

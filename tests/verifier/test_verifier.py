@@ -71,12 +71,14 @@ def test_a_worker_does_not_outlive_a_killed_trainer(tmp_path):
         "from fest_fast.verifier import Verifier; Verifier('stuck:hang', timeout=1).check(['alive'], [''])"
     )
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
-    with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, env=environment) as trainer:
-        with open(tmp_path / "alive") as alive:
-            trainer.kill()
-            ended, _, _ = select.select([alive], [], [], 120)
-            assert ended
-            assert alive.read() == ""
+    with (
+        subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, env=environment) as trainer,
+        open(tmp_path / "alive") as alive,
+    ):
+        trainer.kill()
+        ended, _, _ = select.select([alive], [], [], 120)
+        assert ended
+        assert alive.read() == ""
 
 
 def test_a_math_worker_cannot_take_all_the_memory():
