@@ -49,7 +49,7 @@ class Verifier:
     def __init__(self, function: str = "math", *, timeout: float = 10.0, workers: int | None = None) -> None:
         if function not in BUILT_IN and not re.fullmatch(r"[\w.]+:\w+", function):
             raise InputError(
-                f'the reward function must be "math", "math-strict" or "package.module:name", not {function!r}'
+                f'a reward function is "math", "math-strict" or "package.module:name", not {function!r}'
             )
         if workers is None:
             workers = min(len(os.sched_getaffinity(0)), 32)

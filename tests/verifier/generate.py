@@ -10,111 +10,33 @@ NAMES = [
 ]  # fmt: skip
 UNITS = [
     r"\text{ cm}", r" \text{ cm}^2", " m", " meters", r"^\circ", r"^{\circ}", r"\%", " %",
-    r"\,\mathrm{kg}", "s",
+    r"\,\mathrm{kg}", "s", " square feet", r" \text{ dollars}", " percent", "°", " a b", r"\text{th}",
+    r" \mbox{ hours}", ".",
 ]  # fmt: skip
-UNITS += [" square feet", r" \text{ dollars}", " percent", "°", " a b", r"\text{th}", r" \mbox{ hours}", "."]
 WORDS = [
     r"\text{A}", r"\text{(B)}", "(C)", r"\textbf{(D)}", r"\text{yes}", "yes", "Yes", r"\text{E}", "e", "E",
-]  # fmt: skip
-WORDS += [
     r"\text{5}", r"\text{1/2}", "ab", r"\text{ab}", r"\text{no solution}", r"\infty", r"-\infty", "dx",
-    "I",
+    "I", r"\mathbb{R}", r"\emptyset", r"\overline{AB}", r"\vec{v}", r"\text{oo}", r"\gamma", "A", "b", "无",
 ]  # fmt: skip
-WORDS += [r"\mathbb{R}", r"\emptyset", r"\overline{AB}", r"\vec{v}", r"\text{oo}", r"\gamma", "A", "b", "无"]
 FRAGMENTS = [
     *NAMES, *UNITS, *"0125 ()[]{}|,;.:=<>+-*/^_!&'~", "12", "0.5", "000", " ", "{", "}", "(", ")", "^2",
+    r"\frac", r"\dfrac", r"\sqrt", "sqrt", r"\sin", r"\cos", r"\ln", r"\log", r"\log_", r"\cdot",
+    r"\times", r"\div", r"\pm", r"\le", r"\geq", r"\ne", r"\approx", r"\in", r"\cup", r"\{", r"\}",
+    r"\left(", r"\right)", r"\left[", r"\right]", r"\left.", r"\\", r"\,", r"\!", r"\quad", r"\ldots",
+    r"\cdots", r"\text{", r"\text{and}", "and", "or", "inf", r"\infty", r"\boxed{", r"\over", r"\to",
+    r"\sum", r"\int", r"\lim", "_{n=1}", "^{n}", r"\lfloor", r"\rfloor", r"\binom", r"\langle", r"\rangle",
+    r"\(", r"\)", r"\$", "{,}", "tr", "f(", r"\begin{pmatrix}", r"\end{pmatrix}", r"\displaystyle",
+    r"\mathrm{d}", r"\Gamma", r"\mod", r"\pmod", r"\bar", "E5", r"\frac{1}{2}", "≤", "\u00d7", "\u2212",
+    "√", "²",
 ]  # fmt: skip
-FRAGMENTS += [
-    r"\frac",
-    r"\dfrac",
-    r"\sqrt",
-    r"sqrt",
-    r"\sin",
-    r"\cos",
-    r"\ln",
-    r"\log",
-    r"\log_",
-    r"\cdot",
-    r"\times",
-    r"\div",
-    r"\pm",
-    r"\le",
-    r"\geq",
-    r"\ne",
-    r"\approx",
-    r"\in",
-    r"\cup",
-    r"\{",
-    r"\}",
-    r"\left(",
-    r"\right)",
-    r"\left[",
-    r"\right]",
-    r"\left.",
-    r"\\",
-    r"\,",
-    r"\!",
-    r"\quad",
-    r"\ldots",
-    r"\cdots",
-    r"\text{",
-    r"\text{and}",
-    r"and",
-    r"or",
-    r"inf",
-    r"\infty",
-    r"\boxed{",
-    r"\over",
-    r"\to",
-    r"\sum",
-    r"\int",
-    r"\lim",
-    r"_{n=1}",
-    r"^{n}",
-    r"\lfloor",
-    r"\rfloor",
-    r"\binom",
-    r"\langle",
-    r"\rangle",
-    r"\(",
-    r"\)",
-    r"\$",
-    r"{,}",
-    r"tr",
-    r"f(",
-    r"\begin{pmatrix}",
-    r"\end{pmatrix}",
-    r"\displaystyle",
-    r"\mathrm{d}",
-    r"\Gamma",
-    r"\mod",
-    r"\pmod",
-    r"\bar",
-    r"E5",
-    r"\frac{1}{2}",
-    r"≤",
-    r"×",
-    r"−",
-    r"√",
-    r"²",
-]
 PROSE = [
     "The final answer is", "the final answer is:", "Final Answer", "final answer here is", "Answer:",
-    "answer",
+    "answer", "The answer is", "I hope", ". I hope it is correct.", "is", "and", "or", ",", ", and", ".",
+    "so", "=", "x =", "**", "%", "percent", "percentage", "Pct", "\n", "\n\n", ":", "$", "$$", "\\$",
+    "\\[", "\\]", "\\(", "\\)", "[", "]", "(", ")", "{", "}", "\\boxed{", "\\boxed{}", "\\boxed", "\\",
+    "-", "+", "/", "*", "^", "\u00d7", "€", "which takes a good few words to say", "été", "\u00a0", "答案是",
+    "...", "\t", "\r\n", ";",
 ]  # fmt: skip
-PROSE += [
-    "The answer is", "I hope", ". I hope it is correct.", "is", "and", "or", ",", ", and", ".", "so", "=",
-    "x =",
-]  # fmt: skip
-PROSE += [
-    "**", "%", "percent", "percentage", "Pct", "\n", "\n\n", ":", "$", "$$", "\\$", "\\[", "\\]", "\\(",
-    "\\)",
-]  # fmt: skip
-PROSE += [
-    "[", "]", "(", ")", "{", "}", "\\boxed{", "\\boxed{}", "\\boxed", "\\", "-", "+", "/", "*", "^",
-    "\u00d7", "€",
-]  # fmt: skip
-PROSE += ["which takes a good few words to say", "été", "\u00a0", "答案是", "...", "\t", "\r\n", ";"]
 DELIMITERS = ["${}$", "${}$", "$${}$$", r"\({}\)", r"\[{}\]", "\\[\n{}\n\\]", " [{}] ", "{}"]
 
 

@@ -52,6 +52,7 @@ EXTRACTIONS = [
     ("We have $x = 3$ and $y = 4$", "4, 3"),
     ("It is $3$, not $x +$", "3"),
     ("She pays $1,250.50 in all", "1250.5"),
+    ("The answer 123 = y", "12"),  # the longest number that no "=" follows
     ("That leaves 3/4 of it", "0.75"),
     ("the answer\u00a0is\u00a03 € \ud800", "3"),
 ]
