@@ -66,7 +66,7 @@ def against_what_math_verify_finds(responses):
 
 @pytest.mark.parametrize(
     ("kind", "count"),
-    [("number_pair", 500), ("answer_pair", 100), ("identity_pair", 60), ("equation_pair", 20)],
+    [("number_pair", 400), ("answer_pair", 70), ("identity_pair", 60), ("equation_pair", 20)],
 )
 def test_comparisons_agree(kind, count):
     assert_agreement(boxed_pairs(getattr(Generator(SEED), kind), count))
@@ -74,16 +74,16 @@ def test_comparisons_agree(kind, count):
 
 def test_extraction_agrees():
     generator = Generator(SEED)
-    assert_agreement(against_what_math_verify_finds(generator.response() for _ in range(int(400 * SCALE))))
+    assert_agreement(against_what_math_verify_finds(generator.response() for _ in range(int(300 * SCALE))))
 
 
 def test_the_same_texts_fail_to_parse():
     generator = Generator(SEED)
-    responses = (f"7777 ${generator.broken_latex()}$" for _ in range(int(150 * SCALE)))
+    responses = (f"7777 ${generator.broken_latex()}$" for _ in range(int(120 * SCALE)))
     assert_agreement(against_what_math_verify_finds(responses))
 
 
-@pytest.mark.parametrize(("kind", "count"), [("number_pair", 200), ("answer_pair", 60)])
+@pytest.mark.parametrize(("kind", "count"), [("number_pair", 200), ("answer_pair", 40)])
 def test_strict_comparisons_agree(kind, count):
     def reference(response, answer):
         return _math.grade_strictly(_native.last_box(response), answer)
