@@ -78,7 +78,7 @@ def test_the_answer_is_taken_from_where_math_verify_takes_it(response, answer):
         ("5" * 5000, "too many digits"),
         ("1+" * 1000 + "1", "too many tokens"),
         ("x" * 9000, "long LaTeX"),
-        ("|x" * 290, "too much work"),
+        ("400! + " * 100 + "1", "too much work"),
         ("\uff15", "digits or letters of another script"),
         (r"5 \sin^2 x + 5 \cos^2 x", "neither shown equal nor shown different"),
     ],
