@@ -14,7 +14,7 @@ quickstart: setup
 
 setup: .venv/.ready
 
-.venv/.ready: pyproject.toml setup.py constraints.txt $(wildcard csrc/*.cpp csrc/*.hpp csrc/*/*.cpp csrc/*/*.hpp)
+.venv/.ready: pyproject.toml setup.py constraints.txt $(wildcard csrc/*.cpp csrc/*.h csrc/*/*.cpp csrc/*/*.h)
 	$(SYSTEM_PYTHON) -m venv .venv
 	$(PYTHON) $(INSTALL) torch
 	$(PYTHON) -c "import triton" 2>/dev/null || $(PYTHON) $(INSTALL) triton==$(TRITON)
@@ -86,4 +86,6 @@ gpu-step:
 gpu-sweep:
 	$(GPU) -m bench.sweep --out "$(OUT)"
 
--include csrc/verifier.mk
+fuzz bench-verifier: setup
+
+include csrc/verifier.mk

@@ -1,6 +1,7 @@
 """The `fest-fast` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -40,6 +41,11 @@ def _dispatch(arguments: list[str]) -> int:
     plan.add_argument("--mean-tokens", type=int, help="a response's mean length (default: 30%% of the limit)")
     plan.set_defaults(run=_plan)
 
+    verify = commands.add_parser("verify", help='grade rows of "response" and "answer", onto stdout')
+    verify.add_argument("file", help="JSON Lines")
+    verify.add_argument("--reward.function", dest="function", default="math", help="as in a recipe")
+    verify.set_defaults(run=_verify)
+
     options, flags = parser.parse_known_args(arguments)
     options.flags = flags
     if flags and "recipe" not in options:
@@ -72,9 +78,19 @@ def _plan(options: argparse.Namespace) -> int:
     return 0
 
 
+def _verify(options: argparse.Namespace) -> int:
+    from .verifier._command import verify_file
+
+    verify_file(options.file, options.function)
+    return 0
+
+
 def _reporting(command: Callable[[], int]) -> int:
     try:
         return command()
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (InputError, RunError, OSError) as error:
         print(f"fest-fast: {error}", file=sys.stderr, flush=True)
         return 2 if isinstance(error, InputError) else 1

@@ -14,6 +14,8 @@ _ANSWER = ("answer", "reward_model")
 _DEMO = ("demo", "target")
 _GSM8K_GOLD = re.compile(r"(?:^|\s)####[ \t]*([^\n]*)\Z")
 _GROUPED_NUMBER = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
+# math-verify reads 3e8 as 3 * e * 8, and 3E8 rightly.
+_SCIENTIFIC = re.compile(r"-?\d+(\.\d+)?e[+-]?\d+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,8 +80,7 @@ def _answer(value: Any) -> str:
     if isinstance(value, dict) and "ground_truth" in value:
         value = _first(value, ("ground_truth",))
     if type(value) in (int, float, Decimal):
-        # Written out, because math-verify reads 3e8 as 3 * e * 8.
         return format(Decimal(str(value)), "f").removesuffix(".0")
     if not isinstance(value, str):
         raise InputError(f"the answer must be text or a number, not {type(value).__name__}")
-    return value.strip()
+    return value.strip().upper() if _SCIENTIFIC.fullmatch(value.strip()) else value.strip()

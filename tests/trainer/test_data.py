@@ -9,6 +9,7 @@ from fest_fast.data.examples import Example, read_examples
 from fest_fast.data.streams import Stream, open_streams
 from fest_fast.data.tokens import Codec
 from fest_fast.recipe import Recipe
+from fest_fast.verifier import Verifier
 from tests.tiny import TEMPLATE, WORDS, tiny_tokenizer
 
 CLEAN = '{"problem": "é?", "answer": "2", "demo": "so 2"}\n{"problem": "b", "answer": "3"}\n'
@@ -47,6 +48,13 @@ def test_the_same_rows_however_saved(tmp_path, content):
 )
 def test_golds(tmp_path, answer, gold, demo):
     assert read(tmp_path, json.dumps({"question": "q", "answer": answer}))[0] == [Example("q", gold, demo)]
+
+
+def test_a_gold_of_3e8_is_three_hundred_million(tmp_path):
+    pytest.importorskip("fest_fast.verifier._native")
+    (example,), _ = read(tmp_path, '{"problem": "c?", "answer": "3e8"}')
+    with Verifier() as verifier:
+        assert verifier.check([r"\boxed{3 \times 10^{8}}"], [example.answer])[0].correct
 
 
 def test_rows_with_no_answer_are_counted(tmp_path):

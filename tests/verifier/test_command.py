@@ -3,6 +3,7 @@ import json
 import pytest
 
 from fest_fast import InputError
+from fest_fast.cli import main
 from fest_fast.verifier._command import verify_file
 
 GOOD = {"answer": "9", "response": r"First \boxed{6}, or better \boxed{9}"}
@@ -21,7 +22,7 @@ def printed(capsys):
 @pytest.mark.parametrize(("function", "correct"), [("math", False), ("math-strict", True)])
 def test_each_row_comes_out_whole_with_its_verdict(tmp_path, capsys, function, correct):
     rows = [GOOD | {"id": [1, "é"]}, {"answer": "1", "response": r"\boxed{1}", "correct": "stale"}]
-    verify_file(write(tmp_path, *rows), function)
+    assert main(["verify", str(write(tmp_path, *rows)), "--reward.function", function]) == 0
     assert printed(capsys) == [
         rows[0] | {"correct": correct, "decided_by": "native"},
         rows[1] | {"correct": True, "decided_by": "native"},
