@@ -7,7 +7,7 @@ INSTALL := -m pip install --quiet --constraint constraints.txt
 # One thread each: two test processes would otherwise fight over two cores.
 PYTEST := OMP_NUM_THREADS=1 $(PYTHON) -m pytest --quiet --numprocesses 2 --dist worksteal
 
-.PHONY: quickstart setup lint test test-compile test-wheel test-vllm bench peers gpu gpu-kernels gpu-step gpu-sweep
+.PHONY: quickstart setup lint test test-compile test-wheel test-vllm bench peers wheels gpu gpu-kernels gpu-step gpu-sweep
 
 quickstart: setup
 	.venv/bin/fest-fast train quickstart
@@ -62,6 +62,11 @@ bench: peers
 	$(PYTHON) -m bench.step
 	$(PYTHON) -m bench.report
 
+# The peers, and what a machine with torch and transformers still lacks for them, to carry offline.
+wheels:
+	$(SYSTEM_PYTHON) -m pip download --quiet --no-deps --only-binary :all: --constraint constraints.txt --dest .whl \
+		liger-kernel trl cut-cross-entropy verl==0.9.1 datasets dill multiprocess
+
 # Offline and from the source tree, with the machine's own torch. Wheels in .whl/ are added to what it has.
 OUT ?= bench/results
 PART ?= kernels step
@@ -81,7 +86,7 @@ gpu-kernels:
 	$(call gpu_part,kernels,bench.kernels --minutes 4)
 
 gpu-step:
-	$(call gpu_part,trainer,bench.step)
+	$(call gpu_part,trainer,bench.step --minutes 4)
 
 gpu-sweep:
 	$(GPU) -m bench.sweep --out "$(OUT)"

@@ -103,16 +103,22 @@ class AuthorsSchedule:
         scores = []
         for row, own_ids, trace in zip(logits.unbind(), ids, traces, strict=True):
             inputs = (row[len(trace.prompt) - 1 : len(trace)], own_ids[len(trace.prompt) : len(trace) + 1])
-            # On a GPU, four rollouts' and four demos' fp32 softmaxes do not fit beside their logits.
-            scores.append(
-                checkpoint(_softmax, *inputs, use_reentrant=False) if row.is_cuda else _softmax(*inputs)
-            )
+            scores.append(_lean_softmax(*inputs) if row.is_cuda else _softmax(*inputs))
         return scores
 
 
 def _softmax(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     every = logits.log_softmax(-1, dtype=torch.float32)
     return every.gather(1, targets[:, None])[:, 0], -(every.exp() * every).sum(-1)
+
+
+def _lean_softmax(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """In 80 GB, the fp32 softmaxes of four rollouts and four demos do not fit beside their logits."""
+    pieces = zip(logits.split(1024), targets.split(1024), strict=True)
+    logprobs, entropy = zip(
+        *(checkpoint(_softmax, *piece, use_reentrant=False) for piece in pieces), strict=True
+    )
+    return torch.cat(logprobs), torch.cat(entropy)
 
 
 def _sums(scores: list[tuple[Tensor, Tensor]]) -> Tensor:

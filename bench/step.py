@@ -9,6 +9,7 @@ if not __package__:  # run as a file, its folder's kernels.py would shadow a pac
 import argparse
 import gc
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -179,19 +180,26 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--engines", nargs="*", choices=("transformers", "vllm"), default=("transformers", "vllm")
     )
+    parser.add_argument(
+        "--minutes", type=float, default=float("inf"), help="start nothing new after this long"
+    )
     options = parser.parse_args(arguments)
+    deadline = time.monotonic() + 60 * options.minutes
     transformers.logging.set_verbosity_error()
     workload = Workload(options.shrink, options.groups)
     model = recipe_for("grpo", workload, device).model
     about = {"dtype": model.dtype, "attention": model.attention, "layers": model.layers}
     record = Record(options.out, "step", device, workload=workload.describe(), **about)
-    for method in options.methods:
-        compare(method, workload, device, record)
-    for engine in options.engines:
-        try:
-            record.add(time_sampling(engine, workload, device))
-        except Exception as failure:
-            record.add({"name": engine, "not_run": reason(failure)})
+    for name in (*options.methods, *options.engines):
+        if time.monotonic() > deadline:
+            record.add({"name": name, "not_run": "--minutes ran out"})
+        elif name in METHODS:
+            compare(name, workload, device, record)
+        else:
+            try:
+                record.add(time_sampling(name, workload, device))
+            except Exception as failure:
+                record.add({"name": name, "not_run": reason(failure)})
     print(step_tables(record.path))
 
 

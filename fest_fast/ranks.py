@@ -14,6 +14,7 @@ from .errors import InputError, RunError, first_line
 
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=2)  # for a rank that is alive but slow; a dead one is noticed at once
+_PATIENCE_IN_A_SUM = timedelta(minutes=10)  # the ranks have just met, so a long wait is a dead one
 
 
 class Ranks:
@@ -28,10 +29,14 @@ class Ranks:
                 raise InputError(f"this node has {present} GPUs, too few for local rank {local}")
             self.device = torch.device("cuda", local)
             torch.cuda.set_device(self.device)
+            # cuDNN's attention builds a plan for each new length, and nearly every one of ours is new.
+            torch.backends.cuda.enable_cudnn_sdp(False)
 
     def __enter__(self) -> Self:
         if self.count > 1:
-            dist.init_process_group("nccl" if self.device.type == "cuda" else "gloo", timeout=_PATIENCE)
+            dist.init_process_group(
+                "nccl" if self.device.type == "cuda" else "gloo", timeout=_PATIENCE_IN_A_SUM
+            )
             # Gloo sees a peer's death as its socket closes, where NCCL would wait.
             self._messages = dist.new_group(backend="gloo", timeout=_PATIENCE)
         return self

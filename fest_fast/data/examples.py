@@ -45,7 +45,9 @@ def read_examples(path: str) -> tuple[list[Example], int]:
 def _example(row: Row) -> Example:
     problem = _text(_first(row, _PROBLEM), "user", "the problem")
     if not problem.strip():
-        raise InputError(f"no problem in a column named {' or '.join(_PROBLEM)} (it has: {', '.join(row)})")
+        raise InputError(
+            f"the problem is empty, or not in a column named {' or '.join(_PROBLEM)} (it has: {', '.join(row)})"
+        )
     answer = _answer(_first(row, _ANSWER))
     demo = _text(_first(row, _DEMO), "assistant", "the demo")
     if gold := _GSM8K_GOLD.search(answer):

@@ -82,7 +82,10 @@ def assert_right(case, function, backend, **keywords):
         assert ours.dtype == torch.float32
         # A sum's rounding error grows as the root of the number of terms.
         terms = 1 if ours.shape == case.targets.shape else max(len(case.targets), 1)
-        torch.testing.assert_close(ours.double(), true, rtol=1e-4, atol=max(1e-4, 1e-5 * terms**0.5))
+        allowed = max(1e-4, 1e-5 * terms**0.5)
+        if DEVICE == "cuda" and case.hidden.dtype != torch.float32:
+            allowed = 1e-4 * terms  # tensor cores truncate, so there the terms' errors share a sign
+        torch.testing.assert_close(ours.double(), true, rtol=1e-4, atol=allowed)
     assert {gradient.dtype for gradient in gradients} == {case.hidden.dtype}
     if case.hidden.dtype == torch.float32:
         for ours, true in zip(gradients, true_gradients, strict=True):

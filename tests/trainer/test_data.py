@@ -69,7 +69,7 @@ def test_rows_with_no_answer_are_counted(tmp_path):
         (CLEAN + "{oops", "row 3: expected JSON Lines"),
         (CLEAN + "[1]", "row 3: each line must be one JSON object"),
         (CLEAN.encode("latin-1"), "row 1: this is not UTF-8"),
-        ('{"text": "a", "answer": "1"}', r"row 1: no problem.*it has: text, answer"),
+        ('{"text": "a", "answer": "1"}', r"row 1: the problem is empty.*it has: text, answer"),
         ('{"problem": "a", "gold": "1"}', "no row has a gold answer"),
         ('{"problem": "a", "answer": true}', "must be text or a number, not bool"),
         ('{"problem": "\\ud83d", "answer": "1"}', "surrogate"),
