@@ -87,7 +87,7 @@ def compiling_for(arch: int) -> Iterator[list[Any]]:
 
 def run_pass(kind: Pass, head: Head, tokens: int, limit: int | None = None) -> None:
     """One scheme on the Triton backend, with `head` on the meta device."""
-    hidden = head.weight.new_empty((tokens, head.weight.shape[1]))
+    hidden = TritonBackend.readable(head.weight.new_empty((tokens, head.weight.shape[1])))
     inputs = (TritonBackend, head, hidden, hidden.new_empty(tokens, dtype=torch.int64))
     values = hidden.new_empty(tokens, dtype=torch.float32)
     wanted = (True, True, head.bias is not None)

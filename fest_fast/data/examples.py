@@ -46,7 +46,7 @@ def _example(row: Row) -> Example:
     problem = _text(_first(row, _PROBLEM), "user", "the problem")
     if not problem.strip():
         raise InputError(
-            f"the problem is empty, or not in a column named {' or '.join(_PROBLEM)} (it has: {', '.join(row)})"
+            f"the problem is empty, or under none of {', '.join(_PROBLEM)} (it has: {', '.join(row)})"
         )
     answer = _answer(_first(row, _ANSWER))
     demo = _text(_first(row, _DEMO), "assistant", "the demo")

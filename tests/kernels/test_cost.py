@@ -33,7 +33,7 @@ def multiplications(monkeypatch):
     return sizes
 
 
-@pytest.mark.parametrize(("function", "full"), zip(FUNCTIONS, (4, 3, 4), strict=True))
+@pytest.mark.parametrize(("function", "full"), list(zip(FUNCTIONS, (4, 3, 4), strict=True)))
 @pytest.mark.parametrize("frozen", [(), ("weight",), ("hidden",), None], ids=str)
 def test_makes_no_product_that_it_does_not_need(backend, function, full, frozen, multiplications):
     case, keywords = make_case(300), {"backend": backend, "workspace_bytes": 500_000}
