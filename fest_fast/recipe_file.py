@@ -1,5 +1,6 @@
 """Reads a recipe from TOML and flags, and writes one back."""
 
+import os
 import tomllib
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -27,6 +28,7 @@ def load_recipe(name: str, flags: Sequence[str] = ()) -> Recipe:
     return recipe.changed(
         {
             "out": str(Path(recipe.out or f"runs/{method}").expanduser()),
+            "model.path": os.path.expanduser(recipe.model.path),
             "data.problems": _data_path(recipe.data.problems),
             "data.demos": _data_path(recipe.data.demos or recipe.data.problems),
         }

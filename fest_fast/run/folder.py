@@ -71,6 +71,8 @@ class RunFolder:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InputError(f"{self.path} is in use by another trainer") from None
+            except OSError as error:  # some cluster file systems have no locks
+                print(f"warning: {self.path} cannot be locked ({error.strerror}): start no second run in it")
             self.require_usable()  # another may have finished here while this one loaded
             yield
 

@@ -4,6 +4,7 @@ import tomllib
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from fest_fast.recipe import Recipe
@@ -51,6 +52,18 @@ def test_the_folder_holds_what_the_manual_says(workshop, capsys):
     assert line["peak_memory_gib"] > 0
     shown = [text for text in capsys.readouterr().out.splitlines() if text.startswith("step ")]
     assert len(shown) == 3 and f"reward {line['reward']:.3f}" in shown[1] and shown[1].endswith(" left")
+
+
+def test_a_checkpoint_has_format_1(workshop):
+    """Users have these on disk. A change needs a new number, and a way to read this one."""
+    run = workshop.train("--steps 1")
+    about = json.loads((run / "checkpoints/1/checkpoint.json").read_text())
+    assert (about["format"], about["step"], about["data"][:16]) == (1, 1, "53c545f9597ecb07")
+    state, trained = load_file(run / "checkpoints/1/state.safetensors"), weights(run)
+    kinds = ("weight", "exp_avg", "exp_avg_sq", "step")
+    assert set(state) == {f"{kind}/{name}" for kind in kinds for name in trained}
+    assert all(torch.equal(state[f"weight/{name}"], trained[name]) for name in trained)
+    assert set(load_file(run / "checkpoints/1/demo_reference.safetensors")) == {"0", "1", "2"}
 
 
 def test_sequences_have_one_bos_and_at_most_one_eos(workshop):
