@@ -32,8 +32,8 @@ def _load_native() -> ModuleType:
         return importlib.import_module("._native", __package__)
     except ImportError as error:
         raise RunError(
-            f"the C++ verifier is not built ({error}): run `pip install .`, "
-            "or `python setup.py build_ext --inplace` in the source tree"
+            f"the C++ verifier is not built ({error}): in the source tree, run `pip install -e .` "
+            "or `python setup.py build_ext --inplace`"
         ) from None
 
 

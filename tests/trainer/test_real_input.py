@@ -13,7 +13,7 @@ from .runs import json_lines
     ("method", "file"), [("fest-dpo", "gsm8k-train.jsonl"), ("fest-grpo", "openr1-100.parquet")]
 )
 def test_a_run_on_real_data_replays(workshop, shared, tmp_path, method, file):
-    pytest.importorskip("math_verify")
+    pytest.importorskip("fest_fast.verifier._native")
     model = tmp_path / "model"
     AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").save_pretrained(model)
     # So many ids end a response that the random rollouts are short.
