@@ -11,7 +11,7 @@ from .plan.shape import Shape
 from .policy.attention import flash_module
 from .recipe import Recipe
 
-_EXTRA = 'pip install ".[gpu]" in the project\'s folder brings it'
+_EXTRA = 'pip install -e ".[gpu]" in the project\'s folder brings it'
 
 
 def resolve(recipe: Recipe, config: Any, device: Device, assume_installed: bool = False) -> Recipe:
@@ -33,36 +33,36 @@ def resolve(recipe: Recipe, config: Any, device: Device, assume_installed: bool 
             "rollout.max_logprob_gap": 0.01 if recipe.model.dtype == "float32" else 0.2,
         }
     )
-    model, engine = recipe.model, recipe.rollout.engine
-    runs_triton = on_gpu or os.environ.get("TRITON_INTERPRET") == "1"
-    longest = recipe.data.max_prompt_tokens + recipe.rollout.max_tokens
-    # Those two kinds of RoPE change with the longest sequence in a batch.
-    bounded = engine == "vllm" or config.rope_parameters.get("rope_type") in ("dynamic", "longrope")
-    refusals = {
-        'model.kernels is "triton", which without a GPU needs TRITON_INTERPRET=1 set': (
-            model.kernels == "triton" and not runs_triton
-        ),
-        f'model.attention is "{model.attention}", which needs a GPU and bfloat16': (
-            model.attention != "sdpa" and not fused_attention
-        ),
-        f'model.attention is "flash", but no flash-attn for this GPU is installed: {_EXTRA}': (
-            model.attention == "flash" and not flash
-        ),
-        f'model.layers is "liger", but liger-kernel is not installed: {_EXTRA}': model.layers == "liger"
-        and not liger,
-        'model.layers is "liger", which needs a GPU and a model with SiLU': (
-            model.layers == "liger" and not (runs_triton and config.hidden_act == "silu")
-        ),
-        f'rollout.engine is "vllm", but vLLM is not installed: {_EXTRA}': engine == "vllm" and not vllm,
-        f"data.max_prompt_tokens + rollout.max_tokens is {longest:,}, past the model's "
-        f"{model.max_positions:,} positions: lower them, or raise model.max_positions": bounded
-        and longest > int(model.max_positions),
-    }
-    if refusal := next((message for message, applies in refusals.items() if applies), None):
-        raise InputError(refusal)
+    _check_parts(recipe, config, on_gpu, flash=flash, liger=liger, vllm=vllm)
 
     shape = Shape.of(config)
     memory = Memory(shape, Memory(shape, recipe, device).fitted(), device)
     # transformers copies its cache as it grows, so half of the room is all that it can use.
     room = memory.sampling()["key-value cache"] // 2 if on_gpu else 4 * GIB
     return memory.recipe.filled({"rollout.batch_size": min(max(room // memory.sequence_cache(), 1), 256)})
+
+
+def _check_parts(recipe: Recipe, config: Any, on_gpu: bool, *, flash: bool, liger: bool, vllm: bool) -> None:
+    """The keywords say what is installed."""
+    model, engine = recipe.model, recipe.rollout.engine
+    runs_triton = on_gpu or os.environ.get("TRITON_INTERPRET") == "1"
+    if model.kernels == "triton" and not runs_triton:
+        raise InputError('model.kernels is "triton", which without a GPU needs TRITON_INTERPRET=1 set')
+    if model.attention != "sdpa" and not (on_gpu and model.dtype == "bfloat16"):
+        raise InputError(f'model.attention is "{model.attention}", which needs a GPU and bfloat16')
+    if model.attention == "flash" and not flash:
+        raise InputError(f'model.attention is "flash", but no flash-attn for this GPU is installed: {_EXTRA}')
+    if model.layers == "liger" and not liger:
+        raise InputError(f'model.layers is "liger", but liger-kernel is not installed: {_EXTRA}')
+    if model.layers == "liger" and not (runs_triton and config.hidden_act == "silu"):
+        raise InputError('model.layers is "liger", which needs a GPU and a model with SiLU')
+    if engine == "vllm" and not vllm:
+        raise InputError(f'rollout.engine is "vllm", but vLLM is not installed: {_EXTRA}')
+    # Those two kinds of RoPE change with the longest sequence in a batch.
+    bounded = engine == "vllm" or config.rope_parameters.get("rope_type") in ("dynamic", "longrope")
+    longest = recipe.data.max_prompt_tokens + recipe.rollout.max_tokens
+    if bounded and longest > int(model.max_positions):
+        raise InputError(
+            f"data.max_prompt_tokens + rollout.max_tokens is {longest:,}, past the model's "
+            f"{model.max_positions:,} positions: lower them, or raise model.max_positions"
+        )

@@ -37,14 +37,8 @@ class Sampler:
     def groups(self, step: int, clock: Clock) -> Sampled:
         """Each rank samples and grades a share of both streams, in one call, and gets all the groups."""
         problems, demos = self.streams.problems.at(step), self.streams.demos.at(step)
-        seed = (
-            int(
-                np.random.SeedSequence([self.recipe.seed, step, self.ranks.rank]).generate_state(
-                    1, np.uint64
-                )[0]
-            )
-            >> 2
-        )
+        seeds = np.random.SeedSequence([self.recipe.seed, step, self.ranks.rank])
+        seed = int(seeds.generate_state(1, np.uint64)[0]) >> 2  # an engine adds to it, within an int64
 
         def sample_and_grade(prompts: list[Prompt]) -> list[list[Rollout]]:
             with clock.timing("sample"):
@@ -122,10 +116,8 @@ class Learner:
             )
         gaps = [(ours.cpu() - rollout.engine_logprobs).abs() for rollout, ours in pairs]
         totals = self.ranks.gather((float(torch.cat(gaps).sum()) if gaps else 0.0, sum(map(len, gaps))))
-        worst, limit = (
-            max(total / max(count, 1) for total, count in totals),
-            self.recipe.rollout.max_logprob_gap,
-        )
+        limit = self.recipe.rollout.max_logprob_gap
+        worst = max(total / max(count, 1) for total, count in totals)
         gap = sum(total for total, _ in totals) / sum(count for _, count in totals)
         with self.ranks.failing_together():
             if not np.max([gap, worst]) <= float(limit):

@@ -56,10 +56,8 @@ class Checkpoints:
             if demo.ref_logprobs is not None
         }
         references = {i: values for each in self._ranks.gather(mine) for i, values in each.items()}
-        for index, values in references.items():
-            self._demos[index].ref_logprobs = values.to(
-                self._ranks.device
-            )  # as a resumed run would have them
+        for index, values in references.items():  # as a resumed run would have them
+            self._demos[index].ref_logprobs = values.to(self._ranks.device)
         with self._ranks.failing_together():
             if self.folder.writes:
                 with writing(self.folder.checkpoints / str(step)) as partial:
