@@ -16,7 +16,7 @@ from ..records import Verdict
 from ._conventions import OPTIONAL, Attempt
 from ._pool import Outcome, Pool, StartError
 
-BUILT_IN = ("math", "math-strict")
+BUILT_IN = ("math", "math-strict", "math-verify")
 Pair = tuple[str, str]  # response, answer
 _MATH_GIB = 2.0
 _NATIVE_VERDICTS = {correct: Verdict(correct, "native", float(correct)) for correct in (False, True)}
@@ -79,7 +79,7 @@ class Verifier:
     ) -> None:
         if not callable(function) and function not in BUILT_IN and not re.fullmatch(r"[\w.]+:\w+", function):
             raise InputError(
-                f'a reward function is "math", "math-strict" or "package.module:name", not {function!r}'
+                f"a reward function is {', '.join(BUILT_IN)} or package.module:name, not {function!r}"
             )
         workers = usual_workers() if workers is None else workers
         memory_gib = usual_memory_gib(function) if memory_gib is None else memory_gib
