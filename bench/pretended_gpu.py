@@ -79,6 +79,9 @@ class StubWorker:
             raise AttributeError(name)
         return lambda *_, **__: None
 
+    def get_model(self) -> Any:
+        return SimpleNamespace(named_parameters=tuple, named_modules=tuple, load_weights=None)
+
     def get_kv_cache_layer_configs(self) -> dict[str, Any]:
         from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 

@@ -1,6 +1,5 @@
 """The arguments that vLLM starts with: ours, and over them the user's `rollout.vllm`."""
 
-import os
 from dataclasses import fields
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -11,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..errors import InputError, first_line
 from ..recipe.schema import RolloutSettings
+from .vllm_process import prepare_environment
 
 _MOST_SEQUENCES, _FEWEST_BATCHED_TOKENS = 1024, 8192  # of vLLM's defaults for any GPU
 _LARGEST_CORPUS = 2**23  # tokens: a step's responses and their drafts. With its index it takes 288 MiB
@@ -22,6 +22,8 @@ _REFUSED = {
         "model model_weights revision hf_config_path hf_overrides model_class_overrides dtype max_model_len "
         "runner convert tokenizer* skip_tokenizer_init"
     ),
+    "recipe.toml and the trackers would show it, so set HF_TOKEN in the environment": "hf_token",
+    "it would act on the trainer's kernels too": "jit_monitor_*",
     "rollout.speculation sets it": "spec_* speculative_config.num_speculative_tokens",
     "it would break the loading of the trainer's weights at each step": (
         "load_format quantization* enable_sleep_mode sleep_mode_backend enable_cumem_allocator "
@@ -43,13 +45,6 @@ _DRAFTER_OPTIONS = (
     "num_speculative_tokens_per_batch_size",
     "enable_adaptive_verification",
 )
-
-
-def prepare_environment() -> None:
-    """vLLM reads these as it is imported."""
-    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # weights are handed over by reference
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
-    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 
 
 def speed_arguments(speculation: int, own: dict[str, Any], longest: int, on_gpu: bool) -> dict[str, Any]:

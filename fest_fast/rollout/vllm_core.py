@@ -1,8 +1,9 @@
 """Drives vLLM's engine core directly, sparing it Python for every token. Written against vLLM 0.35.0."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -47,6 +48,23 @@ class Core:
         self._core.abort_requests(list(self._core.scheduler.requests))
         for _ in self.rounds():
             pass
+
+
+def reload_weights(worker: Any, weights: Iterable[tuple[str, torch.Tensor]]) -> list[str]:
+    """Returns the names of those that the model needs and did not get. vLLM would only log some of them."""
+    model, loaded = worker.get_model(), set[str]()
+    needed, load = {name for name, _ in model.named_parameters()}, model.load_weights
+
+    def load_and_note(*arguments: Any) -> set[str] | None:
+        names = load(*arguments)
+        loaded.update(needed if names is None else names)  # a few models do not say
+        return names
+
+    with patch.object(model, "load_weights", load_and_note):
+        worker.reload_weights(weights_iterator=weights)
+    stacked = ((name, x) for name, x in model.named_modules() if hasattr(x, "pop_missing_shards"))
+    parts = {f"{name}.{part}" for name, layer in stacked for part in layer.pop_missing_shards()}
+    return sorted(needed - loaded | parts)
 
 
 def skip_bookkeeping_within_blocks(manager: Any) -> None:

@@ -17,9 +17,10 @@ from ..errors import Diverged, InputError, RunError, first_line
 from ..model.weights import Weights
 from ..recipe.schema import ModelSettings, RolloutSettings
 from .engine import NOT_FINITE, Request, Sample
-from .vllm_arguments import explain, prepare_environment, speed_arguments
-from .vllm_core import Core, replace_corpus
+from .vllm_arguments import explain, speed_arguments
+from .vllm_core import Core, reload_weights, replace_corpus
 from .vllm_memory import cache_summary, drop_page_cache, model_folder, sharing_arguments
+from .vllm_process import keeping_random_state, prepare_environment, torch_threads
 
 _MOST_STOP_IDS = 128
 _WITHOUT = 'rollout.engine = "transformers" does without it'
@@ -80,8 +81,9 @@ class VllmEngine:
             **speed_arguments(rollout.speculation, rollout.vllm, longest, on_gpu),
         }
         before = torch.cuda.memory_allocated()
-        with torch.random.fork_rng([ranks.device] if on_gpu else []):  # LLM() reseeds torch
+        with keeping_random_state(ranks.device), torch_threads(torch.get_num_threads()):
             self._llm = _start(arguments, rollout)
+            self._threads = torch.get_num_threads()
         self._core = Core(self._llm)
         self.asleep_bytes = torch.cuda.memory_allocated() - before
         self.summary = cache_summary(self._core.cache_tokens, planned_cache_tokens, longest)
@@ -100,6 +102,14 @@ class VllmEngine:
 
     def close(self) -> None:
         """Now and not when it is collected. vLLM would also destroy the job's process group."""
+        if unfinished := self._last_call():
+            unfinished.close()
+        if self._weights is not None:
+            self._weights.make_room()
+            try:
+                self._llm.collective_rpc("wake_up")  # the worker's own, which also ends a half-made sleep
+            except (RuntimeError, MemoryError):
+                return  # asleep, it holds no memory, and a shutdown would unmap that a second time
         destroy = dist.destroy_process_group
         with patch.object(dist, "destroy_process_group", lambda group=None: group and destroy(group)):
             self._llm.llm_engine.engine_core.shutdown()
@@ -121,9 +131,10 @@ class VllmEngine:
                 self._llm.collective_rpc(
                     lambda worker: replace_corpus(worker.model_runner.speculator, drafts)
                 )
-            for place, group in self._groups(requests, seed, settings, top_p):
-                if place in own:
-                    yield place - own.start, group
+            with torch_threads(self._threads):
+                for place, group in self._groups(requests, seed, settings, top_p):
+                    if place in own:
+                        yield place - own.start, group
             if self._ranks.rank % self._width:  # the engine's first rank reports them
                 self.counts = {}
         except BaseException:
@@ -209,7 +220,10 @@ class VllmEngine:
         self._take_memory("weights")
         norms: list[torch.Tensor] = []
         weights = _noting_norms(self._weights.for_engine(), norms)
-        self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": weights})
+        if missing := self._llm.collective_rpc(reload_weights, args=(weights,))[0]:
+            raise RunError(
+                f"vLLM did not get {len(missing)} of its weights, such as {missing[0]}: {_WITHOUT}"
+            )
         if norms and not torch.stack(norms).isfinite().all():  # vLLM could pick ids that do not exist
             raise Diverged(NOT_FINITE)
         if not self._llm.reset_prefix_cache():

@@ -7,10 +7,9 @@ import json
 import warnings
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +42,7 @@ def own_share(tensors: dict[str, Tensor], ranks: Ranks) -> dict[str, Tensor]:
 
 
 class HostCopy:
-    """torch's `AsyncStager`. Its buffers are kept, since new pages would take longer than the copy."""
-
-    should_synchronize_after_execute = False
+    """Its buffers are kept, since new pages would take longer than the copy."""
 
     def __init__(self) -> None:
         self._buffers: dict[str, Tensor] = {}
@@ -59,23 +56,12 @@ class HostCopy:
         return {name: sharded_like(tensor, self._buffers[name]) for name, tensor in tensors.items()}
 
 
-def write_tensors(
-    folder: Path, share: dict[str, Tensor], ranks: Ranks, copy: HostCopy | None
-) -> Callable[[], None]:
-    """Returns what waits for every rank's files. With a `copy`, the tensors may change at once."""
+def write_tensors(folder: Path, share: dict[str, Tensor], ranks: Ranks) -> None:
+    """Until every rank's files are written. It never uses the default process group, which may be vLLM's."""
     _allow_one_process()
-    how: dict[str, Any] = {"storage_writer": _Writer(str(folder), save_distributed=True)}
-    how |= {"process_group": ranks.saving, "no_dist": ranks.count == 1}
-    if copy is None:
-        write = partial(dcp.save, share, **how)
-    else:
-        write = dcp.async_save(share, async_stager=copy, **how).result  # type: ignore[arg-type,union-attr,assignment]
-
-    def wait() -> None:
-        with _plain_errors(), ranks.naming_a_lost_rank():
-            write()
-
-    return wait
+    writer = _Writer(str(folder), save_distributed=True)
+    with _plain_errors(), ranks.naming_a_lost_rank():
+        dcp.save(share, storage_writer=writer, process_group=ranks.saving, no_dist=ranks.count == 1)
 
 
 class _Writer(dcp.HuggingFaceStorageWriter):
@@ -111,6 +97,14 @@ def read_tensors(folder: Path, tensors: dict[str, Tensor]) -> None:
     _allow_one_process()
     with _plain_errors():
         dcp.load(tensors, storage_reader=dcp.HuggingFaceStorageReader(str(folder)), no_dist=True)
+
+
+def require_saved(folder: Path, tensors: dict[str, Tensor]) -> None:
+    found = {name: sharded_like(x, torch.full_like(local(x), -1)) for name, x in tensors.items()}
+    read_tensors(folder, found)
+    for name, tensor in tensors.items():
+        if not torch.allclose(local(found[name]), local(tensor), rtol=0, atol=0, equal_nan=True):
+            raise Damaged(f"{name} is not what was saved")
 
 
 def tensor_names(folder: Path) -> set[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from ..distributed.ranks import Ranks
-from ..errors import InputError, first_line
+from ..errors import InputError, RunError, first_line
 from ..model.sharding import local
 from ..progress import progress
 from ..recipe.schema import CheckpointSettings
@@ -23,6 +23,8 @@ from . import checkpoint_files as files
 from .atomic import discard, explaining_failure, partial_of, publish, remove
 from .folder import RunFolder
 from .origin import require_same_model
+
+_TRIAL, _TRIAL_SIZES = ".trial", 2
 
 
 def newest_manifest(folder: RunFolder) -> dict[str, Any]:
@@ -47,6 +49,13 @@ def load_parts(path: Path, parts: Sequence[Stateful], ranks: Ranks, read: Any = 
         raise InputError(
             f"{path} cannot be loaded ({first_line(error)}): move it away to resume from the one before"
         ) from None
+
+
+def _smallest(state: State) -> State:
+    """A tensor of each of its smallest sizes, which takes in an optimiser's count of steps and a weight."""
+    by_size = {tensor.numel(): name for name, tensor in reversed(state.tensors.items())}
+    names = (by_size[size] for size in sorted(by_size)[:_TRIAL_SIZES])
+    return replace(state, tensors={name: state.tensors[name] for name in names})
 
 
 @dataclass
@@ -100,21 +109,32 @@ class Checkpoints:
         if step == self._newest:
             return
         progress.enter("checkpoint")
-        path = self._path(step)
-        with self._together(path):
+        with self._together(path := self._path(step)):
             states = [part.state_dict() for part in self.parts]
-            if self.folder.writes:
-                partial_of(path).mkdir(parents=True)
-        written = files.write_tensors(partial_of(path), self._share(states), self.ranks, self._copy)
-        small = {name: content for state in states for name, content in state.files.items()}
-        values = deepcopy({key: value for state in states for key, value in state.values.items()})
-        finish = partial(self._finish, path, written, small, {"step": step, **self.origin, **values})
+        self._start_writing(path, step, states, self._copy)
         self._newest = step
-        if self._copy:
-            self._writing = self._thread.submit(finish)
-        else:
-            with self.ranks.failing_together():
-                finish()
+
+    def rehearse(self) -> None:
+        """Saves a few tensors as a checkpoint is saved, and reads them back, before there is work to lose."""
+        path = self.folder.checkpoints / _TRIAL
+        with self._together(path):
+            states = [_smallest(part.state_dict()) for part in self.parts]
+            if self.folder.writes:
+                discard(path)
+        self._start_writing(path, 0, states, self._copy and files.HostCopy())
+        self.wait()
+        saved = {name: tensor for state in states for name, tensor in state.tensors.items()}
+        with self.ranks.failing_together():
+            try:
+                files.require_whole(path, files.read_manifest(path))
+                files.require_saved(path, saved)
+            except (files.Damaged, OSError) as error:
+                raise RunError(
+                    f"a trial checkpoint in {path.parent} cannot be read back ({first_line(error)}): "
+                    "every rank must see that folder, on a disk that works"
+                ) from None
+        if self.folder.writes:
+            discard(path)
 
     def wait(self) -> None:
         """Until the last one is on the disk. If that failed, every rank raises."""
@@ -132,18 +152,34 @@ class Checkpoints:
     def _share(self, states: list[State]) -> dict[str, Tensor]:
         return files.own_share({name: x for state in states for name, x in state.tensors.items()}, self.ranks)
 
-    def _finish(
-        self, path: Path, written: Callable[[], None], small: dict[str, Any], about: dict[str, Any]
+    def _start_writing(self, path: Path, step: int, states: list[State], copy: files.HostCopy | None) -> None:
+        """With a `copy`, the tensors may change at once."""
+        with self._together(path):
+            if self.folder.writes:
+                partial_of(path).mkdir(parents=True)
+        share = copy.stage(self._share(states)) if copy else self._share(states)
+        small = {name: content for state in states for name, content in state.files.items()}
+        values = deepcopy({key: value for state in states for key, value in state.values.items()})
+        write = partial(self._write, path, share, small, {"step": step, **self.origin, **values})
+        if copy:
+            self._writing = self._thread.submit(write)
+        else:
+            with self.ranks.failing_together():
+                write()
+
+    def _write(
+        self, path: Path, share: dict[str, Tensor], small: dict[str, Any], about: dict[str, Any]
     ) -> None:
         unfinished = partial_of(path)
         try:
             with explaining_failure(path):
-                written()
+                files.write_tensors(unfinished, share, self.ranks)
                 if self.folder.writes:
                     for name, content in small.items():
                         save_file(content, unfinished / name)
                     files.write_manifest(unfinished, about)
                     publish(path)
+                if self.folder.writes and path.name != _TRIAL:
                     for old in self.folder.saved_steps()[: -self.settings.keep]:
                         discard(self._path(old))
         finally:

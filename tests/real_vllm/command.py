@@ -1,4 +1,4 @@
-"""The `fest-fast` command with the real vLLM, on a CPU too."""
+"""The `fest-fast` command with the real vLLM, on a CPU too. FAULT names one that a test wants."""
 
 import os
 import sys
@@ -10,33 +10,25 @@ if not torch.cuda.is_available():
         from . import interpreter  # noqa: F401
     from . import vllm_on_cpu  # noqa: F401
 
+    # isort: split
+    from . import as_on_a_gpu  # noqa: F401
+
 from vllm import LLM
 
 from fest_fast.cli import main
+from fest_fast.model.weights import Weights
 
-real_sleep, real_rpc, loads = LLM.sleep, LLM.collective_rpc, []
-
-
-def spoil(model):
-    with torch.inference_mode():
-        for parameter in model.parameters():
-            parameter.zero_()
+real_rpc, for_engine, loads = LLM.collective_rpc, Weights.for_engine, []
 
 
-def sleep_and_forget(llm, **keywords):
-    """Sleep discards the weights on a GPU, but not on a CPU."""
-    llm.apply_model(spoil)
-    real_sleep(llm, **keywords)
+def load_only_once(llm, method, **keywords):
+    loads.append(method)
+    return real_rpc(llm, method, **keywords) if len(loads) == 1 or method == "wake_up" else [[]]
 
 
-def load_only_once(llm, *arguments, **keywords):
-    loads.append(arguments)
-    return real_rpc(llm, *arguments, **keywords) if len(loads) == 1 else None
-
-
-if os.environ.get("FAULT") == "stale":
+if (fault := os.environ.get("FAULT", "")) == "stale":
     LLM.collective_rpc = load_only_once
-else:
-    LLM.sleep = sleep_and_forget
+elif fault:  # the name of a weight that vLLM never gets
+    Weights.for_engine = lambda weights: (each for each in for_engine(weights) if each[0] != fault)
 if __name__ == "__main__":
     sys.exit(main())

@@ -176,6 +176,15 @@ def test_a_failed_wake_names_its_cause_and_the_setting():
     assert "kv_cache (CUDA Error: out of memory)" in message and "gpu_memory_utilization from 0.61" in message
 
 
+@pytest.mark.parametrize("wakes", [True, False])
+def test_it_is_never_shut_down_asleep(wakes):
+    engine, worker = start()
+    calls = mock.Mock(**{"wake_up.side_effect": None if wakes else RuntimeError("out of memory")})
+    worker.wake_up, worker.shutdown = calls.wake_up, calls.shutdown
+    engine.close()
+    assert calls.mock_calls == [mock.call.wake_up(), mock.call.shutdown()][: 1 + wakes]
+
+
 def test_the_summary_gives_the_cache_and_warns_when_it_is_small():
     (size,) = start(cache_tokens=25_600, planned=30_000)[0].summary
     assert "25,600 tokens: 100 sequences" in size

@@ -32,7 +32,8 @@ def test_a_run_replays_and_samples_from_the_new_weights(workshop, method, ranks)
     (workshop.folder / "data.jsonl").write_text(json.dumps(row))
     result = workshop.launch(
         f"--method {method} --rollout.engine auto --rollout.temperature 0.6 --model.rope_theta 50",
-        "--data.max_prompt_tokens 300 --data.shots 1 --loss.importance_cap 2",
+        "--data.max_prompt_tokens 300 --data.shots 1",
+        "--loss.importance_cap 2" * (method == "fest-grpo"),
         "--optim.lr 3e-4 --optim.final_lr 3e-4",
         ranks=ranks,
         module=COMMAND,
@@ -57,7 +58,7 @@ def test_a_run_replays_and_samples_from_the_new_weights(workshop, method, ranks)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_a_process_trains_twice_and_keeps_no_engine_or_process_group(workshop, ranks):
+def test_a_process_trains_twice_and_is_left_as_it_was(workshop, ranks):
     if 0 < torch.cuda.device_count() < ranks:
         pytest.skip("needs two GPUs")
     first, second = workshop.folder / "first", workshop.folder / "second"
@@ -75,6 +76,19 @@ def test_stale_weights_stop_the_run(workshop, tmp_path):
     assert "stale or broken weights" in result.stderr
     (first,) = json_lines(workshop.folder / "run/metrics.jsonl")
     assert first["logprob_gap"] < 5e-3
+
+
+@pytest.mark.parametrize(
+    ("weight", "in_vllm"),
+    [
+        ("model.norm.weight", "model.norm.weight"),
+        ("model.layers.1.self_attn.k_proj.weight", "qkv_proj.weight.k"),
+    ],
+)
+def test_a_weight_that_vllm_does_not_get_stops_the_run(workshop, weight, in_vllm):
+    result = workshop.launch("--rollout.engine vllm", module=COMMAND, FAULT=weight)
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert "did not get 1 of its weights" in result.stderr and in_vllm in result.stderr
 
 
 def test_evaluating_while_training_and_alone_agree(workshop):

@@ -4,13 +4,14 @@ import threading
 
 import pytest
 import torch
+import torch.distributed as dist
 from safetensors.torch import load_file
 
 from fest_fast.run import checkpoint_files
 from fest_fast.run.log import RunLog
 from fest_fast.training import start
 
-from .runs import REPEATS_TO_THE_BIT
+from .runs import REPEATS_TO_THE_BIT, json_lines
 from .test_host import PATIENCE, before
 
 FLAGS = "--method mifo --loss.queue_size 3 --steps 4 --checkpoint.every 2"
@@ -26,10 +27,12 @@ def test_the_next_step_is_made_before_the_files_are_and_changes_none_of_them(wor
             seen.append((run / "checkpoints/2").exists())
             stepped.set()
 
+    def on_write(writer, *_):
+        if "trial" not in str(writer.path):
+            seen.append(stepped.wait(PATIENCE))
+
     before(monkeypatch, RunLog, "step", on_step)
-    before(
-        monkeypatch, checkpoint_files._Writer, "write_data", lambda *_: seen.append(stepped.wait(PATIENCE))
-    )
+    before(monkeypatch, checkpoint_files._Writer, "write_data", on_write)
     workshop.train(FLAGS)
     assert seen == [False, True, True]
     paths = [path.relative_to(waiting) for path in waiting.glob("checkpoints/*/*.safetensors")]
@@ -46,3 +49,33 @@ def test_a_host_with_no_room_for_a_copy_waits_and_says_so(workshop, monkeypatch,
     run = workshop.train("--steps 1")
     assert ("a step waits for each checkpoint" in capsys.readouterr().out) == waits
     assert ("background = false" in (run / "recipe.toml").read_text()) == waits
+
+
+def test_a_process_group_for_gpus_alone_does_not_matter(workshop, capsys):
+    """As vLLM leaves it."""
+    dist.init_process_group("cuda:gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        assert "background = true" in (workshop.train("--steps 1") / "recipe.toml").read_text()
+        workshop.train("--steps 2")
+    finally:
+        dist.destroy_process_group()
+    assert "resuming after step 1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("background", ["auto", "false"])
+@pytest.mark.parametrize("fault", ["could not be written", "cannot be read back"])
+def test_a_checkpoint_that_would_fail_stops_the_run_before_step_1(
+    workshop, monkeypatch, capsys, background, fault
+):
+    save_file = checkpoint_files.save_file
+
+    def save_wrongly(tensors, *rest):
+        if fault == "could not be written":
+            raise OSError("no room")
+        save_file({name: x + 1 for name, x in tensors.items()}, *rest)
+
+    monkeypatch.setattr(checkpoint_files, "save_file", save_wrongly)
+    assert fault in workshop.refusal(capsys, f"--checkpoint.background {background}", status=1)
+    assert not json_lines(workshop.folder / "run/metrics.jsonl")
+    monkeypatch.undo()
+    assert [path.name for path in workshop.train().glob("checkpoints/*")] == ["3"]
