@@ -2,13 +2,16 @@
 SYSTEM_PYTHON ?= python3
 PYTHON := .venv/bin/python
 TRITON := 3.9.0
-# The oldest that we support, and the one that .[gpu] installs.
-OTHER_TRITONS := .venv-triton-3.6.0 .venv-triton-3.8.0
+# What .[gpu] installs for a user, and the oldest versions that we support. Each torch brings its own Triton.
+USER_STACK := torch==2.14.0 transformers==5.25.1
+H100_STACK := torch==2.11.0 transformers==5.17.0
 INSTALL := -m pip install --quiet --constraint constraints.txt
 # One thread each: two test processes would otherwise fight over two cores.
-PYTEST := OMP_NUM_THREADS=1 $(PYTHON) -m pytest --quiet --numprocesses 2 --dist worksteal
+TWO_PYTESTS := -m pytest --quiet --numprocesses 2 --dist worksteal
+PYTEST := OMP_NUM_THREADS=1 $(PYTHON) $(TWO_PYTESTS)
+ON_EVERY_STACK := tests/trainer/test_whole_life.py tests/trainer/test_background_saves.py
 
-.PHONY: quickstart reproduce setup lint test test-slow test-compile test-wheel test-vllm soak bench bench-sampling peers wheels gpu gpu-kernels gpu-step gpu-sampling gpu-sweep
+.PHONY: quickstart reproduce setup lint test test-slow test-compile test-wheel test-stacks test-vllm soak bench bench-sampling peers wheels gpu gpu-kernels gpu-step gpu-sampling gpu-sweep
 
 quickstart: setup
 	.venv/bin/fest-fast train quickstart
@@ -37,14 +40,10 @@ test: setup
 test-slow: setup .venv-transformers-4/.ready
 	$(PYTEST) -m slow
 
-test-compile: setup $(OTHER_TRITONS:=/.ready)
-	for triton in "" $(OTHER_TRITONS); do \
-		TRITON_INTERPRET=0 PYTHONPATH=$$triton $(PYTEST) -m compile tests/kernels || exit; \
+test-compile: setup .venv-vllm/.ready .venv-h100/.ready
+	for venv in .venv .venv-vllm .venv-h100; do \
+		TRITON_INTERPRET=0 OMP_NUM_THREADS=1 $$venv/bin/python $(TWO_PYTESTS) -m compile tests/kernels || exit; \
 	done
-
-.venv-triton-%/.ready: | .venv/.ready
-	$(PYTHON) $(INSTALL) --no-deps --upgrade --target $(@D) triton==$*
-	touch $@
 
 # To open our saved models with. It goes before .venv on the path.
 .venv-transformers-4/.ready: | .venv/.ready
@@ -58,17 +57,33 @@ soak: setup
 test-wheel: setup
 	$(PYTEST) -m wheel tests/test_package.py
 
-test-vllm: .venv-vllm/.ready
+test-stacks: setup .venv-vllm/.ready .venv-h100/.ready
+	for venv in .venv-vllm .venv-h100; do \
+		CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $$venv/bin/python $(TWO_PYTESTS) $(ON_EVERY_STACK) || exit; \
+	done
+
+test-vllm: setup .venv-vllm/.ready
 	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 .venv-vllm/bin/python -m pytest --quiet -m vllm tests/real_vllm
 
-# vLLM's own wheel, without the GPU libraries that it asks for.
+# A venv with the given versions, and those of constraints.txt for all that does not follow from them.
+define stack
+	$(SYSTEM_PYTHON) -m venv --clear $(@D)
+	{ grep -vE '^(torch|transformers|tokenizers|huggingface_hub)==' constraints.txt; printf '%s\n' $(1); } > $(@D)/constraints.txt
+	$(STACK_INSTALL) $(1) accelerate cloudpickle datasets hypothesis "math-verify[antlr4_13_2]" peft pydantic \
+		pytest pytest-xdist tensorboard
+endef
+STACK_INSTALL = $(@D)/bin/python -m pip install --quiet --no-compile --constraint $(@D)/constraints.txt
+
+.venv-h100/.ready: constraints.txt
+	$(call stack,$(H100_STACK))
+	touch $@
+
+# With vLLM's own wheel, but not the GPU libraries that only it asks for.
 .venv-vllm/.ready: constraints.txt
-	$(SYSTEM_PYTHON) -m venv .venv-vllm
-	.venv-vllm/bin/python $(INSTALL) torch
-	.venv-vllm/bin/python $(INSTALL) --no-deps vllm==0.35.0
-	.venv-vllm/bin/python scripts/vllm_cpu_requirements.py > .venv-vllm/requirements.txt
-	.venv-vllm/bin/python $(INSTALL) --no-warn-conflicts -r .venv-vllm/requirements.txt \
-		pytest peft tensorboard triton==$(TRITON) pyarrow "math-verify[antlr4_13_2]"
+	$(call stack,$(USER_STACK))
+	$(STACK_INSTALL) --no-deps vllm==0.35.0
+	$(@D)/bin/python scripts/vllm_cpu_requirements.py > $(@D)/requirements.txt
+	$(STACK_INSTALL) --no-warn-conflicts -r $(@D)/requirements.txt
 	touch $@
 
 # verl's kernel needs none of what verl depends on.
