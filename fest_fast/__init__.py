@@ -8,4 +8,5 @@ workers import this package.
 from .api import Run, evaluate, export, train
 from .errors import InputError, RunError, Stopped
 
+__version__ = "0.2.0"
 __all__ = ["InputError", "Run", "RunError", "Stopped", "evaluate", "export", "train"]

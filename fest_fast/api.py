@@ -46,6 +46,7 @@ def train(
     """
     from .distributed.ranks import Ranks
     from .methods.recipes import load_recipe
+    from .run.folder import RunFolder
 
     with Ranks.joined() as ranks:
         with ranks.failing_together():
@@ -56,7 +57,9 @@ def train(
                 if rows is not None
             }
             given |= _objects({"reward.function": reward, "method": method})
-            loaded = load_recipe(os.fspath(recipe), given)
+            loaded = load_recipe(
+                os.fspath(recipe), given, lambda out: RunFolder(out, False).settings_to_keep()
+            )
         from .training import start
 
         start.train(loaded, ranks)

@@ -31,6 +31,14 @@ TINY = (
     "--data.max_prompt_tokens 16 --rollout.engine transformers --rollout.prompts 4 --rollout.demo_prompts 4 "
     "--rollout.group_size 2 --rollout.max_tokens 9 --log.tensorboard false"
 )
+NEEDS = {  # or they are refused
+    "optim.final_lr": "--optim.lr 1",
+    "loss.betas": "--method fest-dpo",
+    "loss.dpo_coef": "--method fest-dpo",
+    "loss.demo_coef": "--method hpt",
+    "loss.refresh_every": "--method spin",
+    **dict.fromkeys(("loss.queue_size", "optim.extra_lr", "optim.extra_max_grad_norm"), "--method relift"),
+}
 main = pkgutil.resolve_name(
     tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]["fest-fast"]
 )
@@ -163,6 +171,7 @@ def test_every_recipe_method_key_and_kind_of_value_is_accepted(command):
             base += "--method fest-grpo" * (
                 key == "rollout.group_size"
             )  # GRPO learns nothing from a group of 1
+            base += f" {NEEDS.get(key, '')}"
             assert refusal(f"one.toml {base}") == no_model, (key, value)
             assert refusal(f"grpo {base} --{key.replace('_', '-')}", *words) == no_model, (key, value)
 

@@ -9,7 +9,9 @@ from ..recipe.files import read_flags, settings_table
 
 
 def add_recipe(parser: ArgumentParser) -> None:
-    parser.add_argument("recipe", help="a TOML file, or one of ours: quickstart, dapo, or a method's name")
+    parser.add_argument(
+        "recipe", help="a TOML file, or one of ours: quickstart, paper, dapo, or a method's name"
+    )
     keys = (
         f"  --{key} {default}\n      {meaning}: {kind}" for key, default, kind, meaning in settings_table()
     )

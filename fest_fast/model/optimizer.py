@@ -55,7 +55,7 @@ class Optimizer:
         first, last, warmup = self._settings.lr, self._settings.final_lr, self._settings.warmup_steps
         if step <= warmup:
             return first * step / warmup
-        if last == "constant":
+        if isinstance(last, str):  # "constant"
             return first
         progress = min((step - warmup - 1) / self._settings.decay_steps, 1)
         return last + (first - last) * (1 + math.cos(math.pi * progress)) / 2

@@ -43,6 +43,7 @@ def resolve(recipe: Recipe, config: Any, device: Device, assume_installed: bool 
             "rollout.max_logprob_gap": 0.01 if recipe.model.dtype == "float32" else 0.2,
             "reward.workers": usual_workers(),
             "reward.memory_gib": usual_memory_gib(recipe.reward.function),
+            "optim.final_lr": recipe.optim.lr / 2,
             "log.hang_minutes": max(30.0, 2 * recipe.reward.timeout / 60),
             "eval.max_tokens": recipe.rollout.max_tokens,
         }

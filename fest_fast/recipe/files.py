@@ -1,6 +1,7 @@
 """Reads a recipe from TOML and flags, and writes one back."""
 
-from collections.abc import Iterable, Sequence
+import tomllib
+from collections.abc import Container, Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from .values import as_toml, conform, describe, from_words, is_too_deep
 
 SHIPPED = Path(__file__).parents[1] / "recipes"
 _TYPES = Recipe().types()
+_BY_HAND = "  # not auto"
 
 
 def settings_table() -> list[tuple[str, str, str, str]]:
@@ -21,14 +23,21 @@ def settings_table() -> list[tuple[str, str, str, str]]:
     ]
 
 
-def recipe_text(recipe: Recipe) -> str:
+def recipe_text(recipe: Recipe, by_hand: Container[str] = ()) -> str:
+    """The keys that were set `by_hand`, and not to suit the machine, are marked."""
     lines, current = [], ""
     for key, value in recipe.values().items():
         section, _, name = key.rpartition(".")
         if section != current:
             lines.append(f"\n[{(current := section)}]")
-        lines.append(f"{name} = {as_toml(value)}")
+        lines.append(f"{name} = {as_toml(value)}" + _BY_HAND * (key in by_hand))
     return "\n".join(lines) + "\n"
+
+
+def set_by_hand(text: str) -> set[str]:
+    """Of a `recipe_text`."""
+    lines = (line for line in text.split("\n") if line.startswith("[") or line.endswith(_BY_HAND))
+    return {f"{name}.{key}" for name, section in tomllib.loads("\n".join(lines)).items() for key in section}
 
 
 def read_flags(flags: Sequence[str]) -> dict[str, Any]:

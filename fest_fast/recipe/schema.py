@@ -1,4 +1,4 @@
-"""Every setting of a run: its type, range, meaning, and the paper's value as its default.
+"""Every setting of a run: its type, range, meaning and default.
 
 The flags, their help and the table in docs/recipes.md all come from here.
 """
@@ -101,7 +101,7 @@ class RewardSettings:
     function: str = setting("math", 'or "math-strict", or "package.module:name"')
     timeout: Seconds = free(10.0, "seconds for one response, after which its reward is 0")
     right_at: float = setting(1.0, "the least reward that counts as right")
-    special_tokens: Switch = setting("auto", "in the text for your own function: on in new runs")
+    special_tokens: Switch = setting("auto", "in the text for your own function: on")
     workers: Count | Auto = free("auto", "processes of each rank: one a core, up to 32")
     concurrency: Count = free(64, "calls of an async function at once, in each rank")
     memory_gib: Limit | Auto = free("auto", "for a worker: 2 for math-verify, else half of the machine's")
@@ -131,7 +131,7 @@ class LossSettings:
 class OptimSettings:
     lr: Size = setting(1e-5, "AdamW's, where the cosine begins")
     warmup_steps: Natural = setting(0, "of a linear rise, before the cosine")
-    final_lr: Size | Literal["constant"] = setting(5e-6, "where the cosine ends")
+    final_lr: Size | Literal["auto", "constant"] = setting("auto", "where the cosine ends: half of optim.lr")
     decay_steps: Count = setting(714, "the cosine's length; it moves once a step, and is then flat")
     updates_per_step: Count = setting(2, "must divide both numbers of prompts")
     micro_batch_tokens: Count | Auto = free("auto", "a longer sequence is a micro-batch by itself")

@@ -21,6 +21,7 @@ _TRAINING = {
     "problems/entropy": ("Entropy", "nats a token, on the problems"),
     "z": ("z", "mean over pairs of a demo and a rollout"),
     "w": ("w", "sigmoid(-z), the weight on a demo"),
+    "lr": ("Learning rate", "AdamW's"),
 }
 _TERMS = {"grad_norms/problems": "GRPO term alone", "grad_norms/demos": "Demo term alone"}
 

@@ -16,6 +16,7 @@ _COLUMNS = {
     "problems/length": "length {:.0f}",
     "problems/entropy": "entropy {:.2f}",
     "w": "w {:.2f}",
+    "lr": "lr {:.3g}",
 }
 
 

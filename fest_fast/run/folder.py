@@ -14,11 +14,17 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..recipe.files import checked, recipe_text
+from ..recipe.files import checked, recipe_text, set_by_hand
 from ..recipe.schema import SETTINGS, Recipe
 from ..recipe.values import as_toml, read_toml
 from .atomic import discard, explaining_failure, tidy, writing
 from .lock import locked
+
+# What runs from before these settings did. For any other, it was what the default does.
+_BEFORE_THE_SETTING = {"data.keep_system_messages": False, "reward.special_tokens": False}
+_TO_SUIT_THE_MACHINE = {
+    key for key, value in Recipe().values().items() if value == "auto" and SETTINGS[key].metadata["free"]
+}
 
 
 class RunFolder:
@@ -47,7 +53,17 @@ class RunFolder:
 
     def settings(self) -> dict[str, Any]:
         """Those in its recipe.toml, which lacks any that came after its release."""
-        return checked(read_toml(self._recipe), str(self._recipe))
+        return _BEFORE_THE_SETTING | checked(read_toml(self._recipe), str(self._recipe))
+
+    def settings_to_keep(self) -> dict[str, Any]:
+        """On a resume. What "auto" chose for speed or memory is chosen anew, for the ranks that there are."""
+        if not self.has_begun():
+            return {}
+        settings = self.settings()
+        anew = _TO_SUIT_THE_MACHINE - set_by_hand(self._recipe.read_text(encoding="utf-8-sig"))
+        if settings.get("data.demos") == settings.get("data.problems"):  # so they move together
+            anew.add("data.demos")
+        return {key: value for key, value in settings.items() if key not in anew}
 
     def metrics(self) -> Iterator[dict[str, Any]]:
         for line in self._logged().values():
@@ -73,8 +89,7 @@ class RunFolder:
             raise InputError(f"{self.path} holds files that are not a run's: pass another --out")
 
     def special_tokens(self) -> bool:
-        """Its `reward.special_tokens`. A run from before that setting goes on without them."""
-        return self.settings().get("reward.special_tokens", False) if self.has_begun() else True
+        return self.settings()["reward.special_tokens"] if self.has_begun() else True
 
     def template_date(self) -> str:
         """Its `data.date`. A run from before that setting could only resume on the day of its recipe.toml."""
@@ -91,8 +106,8 @@ class RunFolder:
         now, kind = recipe.values(), "a finished" if self.final.exists() else "an unfinished"
         # A key that came after the run began had its default's effect.
         defaults = {key: value for key, value in Recipe().values().items() if value != "auto"}
-        for key, before in (defaults | read_toml(self._recipe)).items():
-            free = key in moved or (key in SETTINGS and SETTINGS[key].metadata["free"])
+        for key, before in (defaults | self.settings()).items():
+            free = key in moved or SETTINGS[key].metadata["free"]
             if key == "model.path":
                 free = free or os.path.realpath(before) == os.path.realpath(now[key])
             free = free or (key == "data.date" and not before)
@@ -111,22 +126,27 @@ class RunFolder:
             self.require_usable(steps)  # another may have finished here while this one loaded
             yield
 
-    def begin(self, recipe: Recipe, done: int) -> list[str]:
-        """Drops what was logged after step `done`, which is about to be made again. Returns any warning."""
+    def begin(self, recipe: Recipe, asked: Recipe, done: int) -> list[str]:
+        """Drops what was logged after step `done`, which is about to be made again. Returns any warning.
+
+        `asked` is the recipe with each "auto" still in it.
+        """
         if not self.writes:
             return []
+        by_hand = _TO_SUIT_THE_MACHINE - {key for key, value in asked.values().items() if value == "auto"}
+        text = recipe_text(recipe, by_hand)
         if self.final.exists():  # the run is being extended
             discard(earlier := self.path / f"final-{self.finished_steps()}")
             self.final.rename(earlier)
         for folder in (self.path, self.checkpoints, self._rollouts, self.evals):
             tidy(folder)
         warnings = [self._keep_aside()] if self._logged() and not self.saved_steps() else []
-        if not done and self._recipe.exists() and self._recipe.read_bytes() != recipe_text(recipe).encode():
+        if not done and self._recipe.exists() and self._recipe.read_bytes() != text.encode():
             discard(self.evals / "0")  # they may be another model's
             discard(self.best)
         self._rewrite_metrics([line for step, line in self._logged().items() if step <= done])
         with writing(self._recipe) as unfinished:
-            unfinished.write_text(recipe_text(recipe), encoding="utf-8")
+            unfinished.write_text(text, encoding="utf-8")
         for path in [*self._rollouts.glob("*.jsonl*"), *self.evals.glob("*")]:
             if (step := path.name.partition(".")[0]).isdecimal() and int(step) > done:
                 discard(path)

@@ -39,12 +39,12 @@ from .trainer import Trainer
 _OUT_OF_MEMORY = "`fest-fast plan` on this recipe shows what to change"
 
 
-def train(recipe: Recipe, ranks: Ranks) -> None:
-    folder = RunFolder(recipe.out, writes=ranks.first)
+def train(asked: Recipe, ranks: Ranks) -> None:
+    folder = RunFolder(asked.out, writes=ranks.first)
     with ExitStack() as stack, quiet_transformers(), explaining_lack_of_memory(_OUT_OF_MEMORY):
-        opened, console = stack.enter_context, stack.enter_context(Console(recipe.steps, speaks=ranks.first))
+        opened, console = stack.enter_context, stack.enter_context(Console(asked.steps, speaks=ranks.first))
         with ranks.failing_together():
-            inputs = read_inputs(recipe, folder, ranks, opened)
+            inputs = read_inputs(asked, folder, ranks, opened)
         recipe, codec, streams, suite = inputs.recipe, inputs.codec, inputs.streams, inputs.suite
         learner, origin = _load(inputs, ranks)
         weights, meter, history = learner.weights, learner.meter, History()
@@ -59,7 +59,7 @@ def train(recipe: Recipe, ranks: Ranks) -> None:
                 of_the_method = partial(_method_anew, learner, inputs)
                 lines.append(inputs.branch.load([learner.optimizer, history], of_the_method, origin, ranks))
         parts: list[Stateful] = [learner.optimizer, MethodState(learner.method), streams, history]
-        checkpoints = opened(Checkpoints(recipe.checkpoint, recipe.steps, folder, ranks, parts, origin))
+        checkpoints = Checkpoints(recipe.checkpoint, recipe.steps, folder, ranks, parts, origin)
         if done := checkpoints.restore(console.say):
             lines.append(f"resuming after step {done}")
         elif inputs.branch:
@@ -70,6 +70,7 @@ def train(recipe: Recipe, ranks: Ranks) -> None:
         # vLLM's ranks start together, so a failure here must end this rank at once and not wait for them.
         engine = make_engine(recipe, ranks, weights, codec.stop_ids, suite.longest if suite else 0)
         console.summarise(opened(closing(engine)).summary)
+        opened(checkpoints)  # after the engine, so that the last one is whole before the engine closes
         meter.announce, meter.asleep_bytes = console.show_phase, engine.asleep_bytes
         if not (background := checkpoints.use_background(spare_host_memory())):
             console.summarise(["a step waits for each checkpoint: see checkpoint.background"])
@@ -78,9 +79,10 @@ def train(recipe: Recipe, ranks: Ranks) -> None:
             if recipe.model.preflight:
                 fits = f"a micro-batch of {try_worst_case(learner, recipe):,} tokens fits"
                 console.summarise([f"the fast parts match plain torch, and {fits}"])
-            console.summarise(folder.begin(recipe, done))
+            console.summarise(folder.begin(recipe, asked, done))
             if ranks.first:
                 trackers.open(recipe.log, folder.path, recipe.values(), done)
+        checkpoints.rehearse()
         checkpoints.save(done)  # only a branch lacks it, and then needs its first run no more
 
         stop = opened(Stop(ranks, in_step=weights.is_sharded or recipe.rollout.tensor_parallel != 1))

@@ -1,6 +1,7 @@
 """Runs the real command on a tiny model, and reads what it leaves."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -16,6 +17,8 @@ import torch
 from safetensors.torch import load_file
 
 from fest_fast.cli import main
+from fest_fast.methods.refusals import READ_BY
+from fest_fast.methods.registry import METHODS
 from tests.forks import ENVIRONMENT, fork
 
 RECIPE = """
@@ -37,7 +40,6 @@ max_tokens = 9
 function = "tests.rewards:coin"
 [optim]
 lr = 3e-3
-final_lr = 1e-3
 decay_steps = 2
 """
 REPEATS_TO_THE_BIT = not torch.cuda.is_available()  # a GPU's backward pass adds in no fixed order
@@ -157,8 +159,13 @@ class Workshop:
         self.recipe.write_text(RECIPE.format(folder=folder, model=model))
 
     def arguments(self, *flags, out="run"):
-        """Each of `flags` may hold several words."""
-        words = [word for flag in flags for word in str(flag).split()]
+        """Each of `flags` may hold several words. Coefficients of other methods are left out."""
+        line = " ".join(map(str, flags))
+        method = METHODS.get(["fest-grpo", *re.findall(r"--method (\S+)", line)][-1])
+        for key, readers in READ_BY.items():
+            if method and not issubclass(method, readers):
+                line = re.sub(rf"--{key}( [^-\s]\S*)+", "", line)
+        words = line.split()
         return ["train", str(self.recipe), "--out", str(self.folder / out), *words]
 
     def train(self, *flags, out="run"):

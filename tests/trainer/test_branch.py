@@ -39,7 +39,7 @@ def test_another_rate_applies_and_the_branch_resumes_and_extends_without_the_fir
     whole = workshop.train(flags, "--steps 5", out="whole")
     interrupted(workshop.train(flags), 2)
     shutil.rmtree(first)
-    assert "an unfinished run with start_from" in workshop.refusal(capsys, FLAGS, "--optim.final_lr 1e-4")
+    assert "an unfinished run with start_from" in workshop.refusal(capsys, flags, "--start_from other")
     workshop.train(flags)
     run = workshop.train(flags, "--steps 5")
     assert_same_weights(run, whole)

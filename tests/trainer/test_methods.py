@@ -94,11 +94,11 @@ def test_a_method_with_no_problems_reads_none(workshop, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_methods_name_is_the_papers_recipe_for_it(method):
-    recipe = load_recipe(method)
+def test_the_paper_recipe_gives_the_papers_run_of_each_method(method):
+    recipe = load_recipe("paper", ["--method", method])
     decays = method.startswith("fest") or method == "spin"
     assert (recipe.method, recipe.steps, recipe.out) == (method, 600, f"runs/{method}")
-    assert (recipe.optim.lr, recipe.optim.final_lr) == ((1e-5, 5e-6) if decays else (5e-6, "constant"))
+    assert (recipe.optim.lr, recipe.optim.final_lr) == ((1e-5, "auto") if decays else (5e-6, "constant"))
     assert recipe.data.shots == ("all" if method in ("srft", "mifo") else 128)
     assert recipe.loss.betas[0] == (0.1 if method in ("fest-dpo", "spin") else 0.005)
     assert recipe.loss.queue_size == (128 if method == "mifo" else 512)

@@ -20,8 +20,8 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize(
     ("name", "betas", "rates"),
     [
-        ("fest-grpo", (0.005, 0.01, 0.05), (1e-5, 5e-6)),
-        ("fest-dpo", (0.1, 0.01, 0.01), (1e-5, 5e-6)),
+        ("fest-grpo", (0.005, 0.01, 0.05), (1e-5, "auto")),
+        ("fest-dpo", (0.1, 0.01, 0.01), (1e-5, "auto")),
         ("grpo", (0.005, 0.01, 0.05), (5e-6, "constant")),
     ],
 )
@@ -40,6 +40,23 @@ def test_shipped_recipes_have_the_papers_settings(name, betas, rates):
     assert load_recipe("fest-grpo", ["--method", name]) == recipe
 
 
+def test_the_paper_recipe_has_the_papers_own_choices():
+    paper, usual = (load_recipe(name).values() for name in ("paper", "fest-grpo"))
+    assert {key: value for key, value in paper.items() if value != usual[key]} == {
+        "model.rope_theta": 40_000,
+        "model.max_positions": 16_384,
+        "data.keep_system_messages": False,
+        "reward.function": "math-verify",
+    }
+
+
+def test_the_version_is_the_changelogs(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    version = re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert capsys.readouterr().out == f"fest-fast {version}\n"
+
+
 def test_the_papers_model_gets_the_papers_rope(tiny_folder, monkeypatch):
     settings = Recipe().changed({"model.path": str(tiny_folder)}).model
     assert (
@@ -53,7 +70,7 @@ def test_the_papers_model_gets_the_papers_rope(tiny_folder, monkeypatch):
 
 @pytest.mark.parametrize("flags", ["--loss.betas 1 2 3", "--loss.betas=1,2,3", "--loss.betas [1, 2, 3.0]"])
 def test_a_list_on_the_command_line(flags):
-    assert load_recipe("grpo", flags.split()).loss.betas == (1.0, 2.0, 3.0)
+    assert load_recipe("fest-dpo", flags.split()).loss.betas == (1.0, 2.0, 3.0)
 
 
 def test_a_written_recipe_reads_back_the_same(tmp_path):

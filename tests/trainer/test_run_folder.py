@@ -41,7 +41,7 @@ def test_the_folder_holds_what_the_manual_says(workshop, capsys):
         )
         assert 1 < line[f"{stream}/entropy"] < 3.18  # ln 24
     assert line["reward"] == line["problems/reward"]
-    assert line["lr"] == pytest.approx(2e-3)
+    assert line["lr"] == pytest.approx(2.25e-3)
     assert line["z_min"] < line["z"] < line["z_max"] and 0 < line["w"] < 1
     assert 0 < line["seconds/sample"] + line["seconds/backward"] < line["seconds"]
     assert line["peak_memory_gib"] > 0

@@ -1,0 +1,89 @@
+"""Defaults that follow other settings, settings that would do nothing, and what a resumed run keeps."""
+
+import inspect
+import math
+import shutil
+
+import pytest
+
+from fest_fast import InputError
+from fest_fast.cli import main
+from fest_fast.methods.refusals import READ_BY
+from fest_fast.methods.registry import METHODS
+from fest_fast.recipe.values import read_toml
+from tests.tiny import load_recipe
+
+from .runs import json_lines
+from .test_resume import RELEASED
+
+
+def test_the_rate_decays_to_half_of_any_start_and_each_step_shows_it(workshop, capsys):
+    run = workshop.train("--optim.lr 1e-6 --steps 4")
+    assert [line["lr"] for line in json_lines(run / "metrics.jsonl")] == pytest.approx(
+        [1e-6, 7.5e-7, 5e-7, 5e-7], abs=0
+    )
+    assert "lr 7.5e-07" in capsys.readouterr().out
+
+
+def test_a_rate_that_would_rise_is_refused(tmp_path):
+    (recipe := tmp_path / "mine.toml").write_text("[optim]\nlr = 1e-5\nfinal_lr = 5e-6")
+    with pytest.raises(InputError, match=r"final_lr \(5e-06\) is above optim.lr \(1e-06\)"):
+        load_recipe(str(recipe), ["--optim.lr", "1e-6"])
+    assert load_recipe("quickstart", ["--optim.lr", "1e-6"]).optim.final_lr == "auto"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("sft --loss.importance_cap 2", "policy gradient, which sft does not have"),
+        ("spin --loss.importance_cap 2", "policy gradient, which spin does not have"),
+        ("fest-dpo --loss.importance_cap 2", "nothing to fest-dpo's term on the demo prompts"),
+        ("spin --loss.clip_high 0.1", "policy gradient, which spin does not have"),
+        ("sft --loss.entropy_coef 0.1", "rollouts, which sft does not sample"),
+        ("cispo --loss.clip_low 0.1", "whose ratio has no floor"),
+        ("fest-grpo --loss.dpo_coef 1", "nothing in fest-grpo: it is for fest-dpo, spin"),
+        ("quickstart --method grpo --loss.betas 1 1 1", "nothing in grpo"),
+        ("grpo --model.lora_alpha 8", "needs model.lora_rank above 0"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(line, cause):
+    name, *flags = line.split()
+    with pytest.raises(InputError, match=cause):
+        load_recipe(name, flags)
+
+
+@pytest.mark.parametrize("key", [key for key in READ_BY if key.startswith("loss.")])
+def test_a_coefficient_is_refused_for_just_the_methods_that_never_read_it(key):
+    for method in METHODS.values():
+        reads = any(f"recipe.{key}" in inspect.getsource(each) for each in method.__mro__[:-1])
+        assert issubclass(method, READ_BY[key]) == reads, method
+
+
+def test_one_file_may_serve_several_methods(tmp_path):
+    (recipe := tmp_path / "mine.toml").write_text("[loss]\ndpo_coef = 0.5")
+    assert load_recipe(str(recipe), ["--method", "grpo"]).method == "grpo"
+    with pytest.raises(InputError, match="does nothing in fest-grpo"):
+        load_recipe(str(recipe))
+
+
+def test_a_resumed_run_keeps_what_the_command_leaves_out(workshop):
+    flags = "--seed 3 --optim.final_lr 1e-4 --checkpoint.keep 5 --optim.micro_batch_tokens 7 --loss.kl_coef 1"
+    run = workshop.train(flags, "--steps 1")
+    stored = (run / "recipe.toml").read_text()
+    # As if another machine had chosen it.
+    (run / "recipe.toml").write_text(stored.replace('kernels = "torch"', 'kernels = "triton"'))
+    for steps in (2, 3):
+        workshop.train(f"--steps {steps}")
+        assert (run / "recipe.toml").read_text() == stored.replace("\nsteps = 1", f"\nsteps = {steps}")
+
+
+def test_an_older_run_keeps_the_defaults_that_have_changed(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(RELEASED.parents[2])
+    monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "released"))
+    path = tmp_path / "released/format-2/recipe.toml"
+    before = read_toml(path)
+    assert main(["train", before["method"], "--out", "format-2"]) == 0
+    after = read_toml(path)
+    assert after["data.keep_system_messages"] is False
+    assert after["optim.final_lr"] == before["optim.final_lr"]
+    assert not math.isclose(after["optim.final_lr"], after["optim.lr"] / 2)
