@@ -1,7 +1,7 @@
 from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 import torch
@@ -217,7 +217,8 @@ def test_each_attention_gives_a_shared_prompt_the_models_own_gradient(name, wind
         tiny_learner(tiny_model("qwen2", **changes), method="grpo"),
         tiny_model("qwen2", **changes),
     )
-    learner.policy.fused._attention = name
+    used = Mock(wraps=attention.ATTENTION[name])
+    monkeypatch.setattr(learner.policy.fused, "attention", used)
     long, short = [3, 4, 5, 6, 7, 8], [9, 5]
     traces = [
         Trace(p, list(range(4, 4 + n)))
@@ -228,8 +229,14 @@ def test_each_attention_gives_a_shared_prompt_the_models_own_gradient(name, wind
     for trace in traces:
         logits = plain(torch.tensor([trace.prompt + trace.response])).logits[0, len(trace.prompt) - 1 : -1]
         F.cross_entropy(logits, torch.tensor(trace.response), reduction="sum").backward()
+    assert used.call_count == 2 and used.call_args.args[0].keys is not None  # each layer, on a shared prompt
     expected = torch.cat([parameter.grad.flatten() for parameter in plain.parameters()])
     torch.testing.assert_close(learner.optimizer.gradient.cpu(), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_test_that_patches_a_missing_name_fails():
+    with pytest.raises(AttributeError, match="FusedModel has no _attention to replace"):
+        tiny_learner().policy.fused._attention = "flash"
 
 
 def test_100_tiny_updates_in_bf16_track_fp32():

@@ -1,0 +1,30 @@
+"""A test that sets an attribute which one of our objects lacks fails, as `monkeypatch.setattr` would.
+
+After a renaming, such a test would go on passing, and test nothing.
+"""
+
+import sys
+from enum import Enum
+from pathlib import Path
+
+_TESTS = str(Path(__file__).parent)
+
+
+def refuse_new_attributes(packages):
+    """In the classes of their modules that are imported by now."""
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in packages and str(getattr(module, "__file__", "")).endswith(".py"):
+            for kind in list(vars(module).values()):
+                if isinstance(kind, type) and kind.__module__ == name and not issubclass(kind, Enum):
+                    kind.__setattr__ = _strict(kind.__setattr__)
+
+
+def _strict(assign):
+    def checked(target, name, value):
+        caller = sys._getframe(1)
+        file, is_own = caller.f_code.co_filename, caller.f_code.co_varnames[:1] == ("self",)
+        if file.startswith(_TESTS) and file != __file__ and not is_own and not hasattr(target, name):
+            raise AttributeError(f"{type(target).__name__} has no {name} to replace")
+        assign(target, name, value)
+
+    return checked
