@@ -22,6 +22,7 @@ from ..errors import InputError
 from .parts import decoder_layers
 
 T = TypeVar("T")
+CAN_SHARD = hasattr(FSDPModule, "reset_iter_state")  # from torch 2.13
 
 
 def local(tensor: Tensor) -> Tensor:
@@ -44,7 +45,7 @@ def sharded_like(parameter: Tensor, values: Tensor) -> Tensor:
 
 def shard(fused: Any, ranks: Ranks, dtype: torch.dtype, on_host: bool = False) -> None:
     """A layer at a time, so that the whole model is never copied. Trained slices are the fp32 masters."""
-    if not hasattr(FSDPModule, "reset_iter_state"):
+    if not CAN_SHARD:
         raise InputError(f"optim.shard needs torch 2.13 or later, not {torch.__version__}")
     mesh = dist.init_device_mesh(ranks.device.type, (ranks.count,))
     precision = MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)

@@ -22,7 +22,7 @@ from tests.tiny import TEMPLATE, save_tiny
 
 from .runs import interrupted, weights
 from .test_resume import RELEASED, flip_a_bit
-from .test_sharding import train_all
+from .test_sharding import needs_sharding, train_all
 
 EVERY_STEP = "--checkpoint.every 1 --checkpoint.keep 9"
 TRANSFORMERS_4 = Path(__file__).parents[2] / ".venv-transformers-4"
@@ -88,6 +88,7 @@ def test_a_whole_number_in_the_config_is_the_recipes_float(workshop, tmp_path):
     assert_same(export(run / "checkpoints/1", tmp_path / "out"), weights(run))
 
 
+@needs_sharding
 def test_a_sharded_checkpoint(workshop, tmp_path):
     runs = {"full": "--steps 1", "lora": "--steps 1 --model.lora_rank 1"}
     train_all(workshop, runs.items())

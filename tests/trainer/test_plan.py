@@ -16,7 +16,8 @@ from .parts import tiny_learner
 
 
 def plan(capsys, *arguments):
-    assert main(["plan", "fest-grpo", *map(str, arguments)]) == 0
+    """With no device named, `plan` would take a GPU that is here, and build the real model on it."""
+    assert main(["plan", "fest-grpo", "--device", "gh200", *map(str, arguments)]) == 0
     return capsys.readouterr().out
 
 
@@ -42,6 +43,12 @@ def test_the_papers_recipe_fits_with_nothing_offloaded_or_recomputed(capsys, dev
     assert "micro_batch_tokens = 12288" in text and "recompute_above = 12288" in text
     assert float(re.search(r"peak of an update +([\d.]+)", text)[1]) < 70
     assert "2,048 responses, 5,120,000 tokens" in text and "an estimate and not a measurement" in text
+
+
+def test_a_machine_with_no_gpu_plans_for_a_gh200(capsys, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert main(["plan", "fest-grpo"]) == 0
+    assert capsys.readouterr().out == plan(capsys)
 
 
 def hours(text):
@@ -93,7 +100,7 @@ def test_a_32b_model_does_not_fit(capsys, tmp_path):
 
 @pytest.mark.parametrize("flags", ["--device tpu", "--gpus 0", "--mean-tokens 9000", "--devic h100"])
 def test_bad_options(capsys, flags):
-    assert main(["plan", "grpo", *flags.split()]) == 2
+    assert main(["plan", "grpo", "--device", "gh200", *flags.split()]) == 2
     assert flags.split()[0][2:] in capsys.readouterr().err
 
 
