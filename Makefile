@@ -11,7 +11,7 @@ TWO_PYTESTS := -m pytest --quiet --numprocesses 2 --dist worksteal
 PYTEST := OMP_NUM_THREADS=1 $(PYTHON) $(TWO_PYTESTS)
 ON_EVERY_STACK := tests/trainer/test_whole_life.py tests/trainer/test_background_saves.py
 
-.PHONY: quickstart reproduce setup lint test test-slow test-compile test-wheel test-stacks test-vllm soak bench bench-sampling peers wheels gpu gpu-kernels gpu-step gpu-sampling gpu-sweep
+.PHONY: quickstart reproduce setup lint test test-slow test-compile test-wheel test-stacks test-vllm soak bench bench-sampling peers wheels gpu
 
 quickstart: setup
 	.venv/bin/fest-fast train quickstart
@@ -111,34 +111,17 @@ wheels:
 
 # Offline and from the source tree, with the machine's own torch. Wheels in .whl/ are added to what it has.
 OUT ?= bench/results
-PART ?= kernels step sampling
+PART ?=
+MINUTES ?= 8
+SAMPLING_MINUTES ?= $(MINUTES)
 GPU_PYTHON ?= python3
 GPU := PYTHONPATH=.:kernels:.venv-carried HF_HUB_OFFLINE=1 PYTHONUNBUFFERED=1 $(GPU_PYTHON)
 
 gpu:
 	@$(GPU) -c "import torch, sys; torch.cuda.is_available() or sys.exit('make gpu: $(GPU_PYTHON) finds no GPU')"
-	mkdir -p "$(OUT)"
 	$(if $(wildcard .whl/*.whl),$(GPU) -m pip install -q --no-index --no-deps -U --target .venv-carried .whl/*.whl)
 	-$(GPU) -c "import fest_fast.verifier._native" 2>/dev/null || $(GPU) setup.py --quiet build_ext --inplace
-	@OUT="$(OUT)" $(GPU) scripts/gpu_summary.py "$(OUT)" $(PART)
-
-# A failing test fails the target, but the benchmark still runs: time on a GPU is scarce.
-gpu_part = $(GPU) scripts/gpu_tests.py $(1) "$(OUT)"; tests=$$?; $(GPU) -m $(2) --out "$(OUT)" && exit $$tests
-
-gpu-kernels:
-	$(call gpu_part,kernels,bench.kernels --minutes 4)
-
-gpu-step:
-	$(call gpu_part,trainer,bench.step --minutes 4)
-
-# Each way of running vLLM compiles the model, and then samples whole steps.
-SAMPLING_MINUTES ?= 20
-
-gpu-sampling:
-	$(GPU) -m bench.sampling --minutes $(SAMPLING_MINUTES) --out "$(OUT)"
-
-gpu-sweep:
-	$(GPU) -m bench.sweep --out "$(OUT)"
+	@$(GPU) scripts/gpu_parts.py --out "$(OUT)" --minutes $(MINUTES) --sampling-minutes $(SAMPLING_MINUTES) $(PART)
 
 fuzz bench-verifier: setup
 

@@ -101,7 +101,7 @@ def main(arguments: list[str] | None = None) -> None:
     on_gpu = device.type == "cuda"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=RESULTS)
-    parts = ["embedded", "vllm"] + ["drafter"] * (not on_gpu)
+    parts = ["vllm", "embedded"] + ["drafter"] * (not on_gpu)
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=parts)
     parser.add_argument("--stages", nargs="+", choices=RESPONSES, default=list(RESPONSES))
     parser.add_argument("--groups", type=int, default=128, help="for vLLM: a rank's share of a step")

@@ -10,7 +10,8 @@ import argparse
 import gc
 import os
 import time
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -41,7 +42,7 @@ from fest_fast.training.build import make_learner
 
 OURS, COMPILED = "fest-fast", "fest-fast, `model.compile`"
 _WITH_A_PEER = ("fest-grpo", "fest-dpo", "grpo")
-_PARTS = (*_WITH_A_PEER, "whole", "short", "host")
+_PARTS = ("whole", *_WITH_A_PEER, "short", "host")  # the most important first, in case time runs out
 
 
 class Ours:
@@ -158,9 +159,14 @@ def compare(method: str, workload: Workload, device: torch.device, rounds: int) 
     return [{"method": method, "name": name, **row} for name, row in rows.items()]
 
 
-def _whole_runs(name: str, workload: Workload) -> Iterator[dict[str, Any]]:
+def _rows(name: str, workload: Workload, device: torch.device, rounds: int) -> Iterable[dict[str, Any]]:
+    if name in _WITH_A_PEER:
+        return compare(name, workload, device, rounds)
     print(name, flush=True)
+    _free_memory()
     if name == "host":
+        if not os.environ.get("FEST_SHARED"):
+            return [{"name": name, "not_run": "FEST_SHARED does not name the folder of real data"}]
         return runs.host_wait(Path(os.environ["FEST_SHARED"], "data/openr1-100.parquet"))
     return (
         runs.short_responses(workload)
@@ -185,7 +191,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--rounds", type=int, default=1 if device.type == "cuda" else 3)
     parser.add_argument("--parts", nargs="*", choices=_PARTS, default=_PARTS)
     parser.add_argument(
-        "--minutes", type=float, default=float("inf"), help="start nothing new after this long"
+        "--minutes", type=float, default=float("inf"), help="start nothing but `whole` after this long"
     )
     options = parser.parse_args(arguments)
     deadline = time.monotonic() + 60 * options.minutes
@@ -194,18 +200,21 @@ def main(arguments: list[str] | None = None) -> None:
     model = recipe_for("grpo", workload, device).model
     about = {"dtype": model.dtype, "attention": model.attention, "layers": model.layers}
     record = Record(options.out, "step", device, workload=workload.describe(), **about)
+    failed = []
     for name in options.parts:
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline and name != "whole":
             record.add({"name": name, "not_run": "--minutes ran out"})
-        elif name in _WITH_A_PEER:
-            record.add(*compare(name, workload, device, options.rounds))
-        elif name == "host" and not os.environ.get("FEST_SHARED"):
-            record.add({"name": name, "not_run": "FEST_SHARED does not name the folder of real data"})
-        else:
-            _free_memory()
-            for row in _whole_runs(name, workload):
+            continue
+        try:
+            for row in _rows(name, workload, device, options.rounds):
                 record.add(row)
+        except Exception as failure:  # time on a GPU is scarce, so the other parts still run
+            traceback.print_exc()
+            failed.append(name)
+            record.add({"name": name, "not_run": reason(failure)})
     print(step_tables(record.path))
+    if failed:
+        raise SystemExit(f"failed: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

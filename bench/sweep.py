@@ -5,6 +5,7 @@ Copy the tiles.json that it writes over kernels/fest_kernels/_triton/tiles.json,
 
 import argparse
 import json
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -60,18 +61,23 @@ def fastest(candidates: list[Tile], kind: Pass, job: Job, record: Record) -> Til
         for actual, wanted in zip(works[tile](), expected, strict=True):  # type: ignore[call-overload]
             assert (actual - wanted).float().norm() <= 1e-2 * wanted.float().norm(), f"{tile} is wrong"
     times = {tile: median(each) for tile, each in interleaved(works, 9, job.hidden.device).items()}
-    record.add(*({"pass": kind.value, **tile._asdict(), "seconds": time} for tile, time in times.items()))
+    record.add(*({"pass": kind.value, **tile._asdict(), "seconds": took} for tile, took in times.items()))
     return min(times, key=times.__getitem__)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=RESULTS)
-    out, device = parser.parse_args().out, default_device()
+    parser.add_argument("--minutes", type=float, default=float("inf"), help="start no pass after this long")
+    options, device = parser.parse_args(), default_device()
+    out, deadline = options.out, time.monotonic() + 60 * options.minutes
     if device.type != "cuda" or (arch := tiles.gpu_of(device).arch) not in (80, 90):
         parser.error("the sweep needs an A100 or a Hopper GPU")
     record, table = Record(out, "sweep", device), json.loads(tiles.TABLE_PATH.read_text())
     for kind, task in _TASK_OF.items():
+        if time.monotonic() > deadline:
+            record.add({"name": kind.value, "not_run": "--minutes ran out"})
+            continue
         sound = []
         for tile in CANDIDATES:
             if faults := build_faults(tile, kind, arch):
