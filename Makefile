@@ -72,7 +72,7 @@ define stack
 	$(STACK_INSTALL) $(1) accelerate cloudpickle datasets hypothesis "math-verify[antlr4_13_2]" peft pydantic \
 		pytest pytest-xdist tensorboard
 endef
-STACK_INSTALL = $(@D)/bin/python -m pip install --quiet --no-compile --constraint $(@D)/constraints.txt
+STACK_INSTALL = $(@D)/bin/python -m pip install --quiet --constraint $(@D)/constraints.txt
 
 .venv-h100/.ready: constraints.txt
 	$(call stack,$(H100_STACK))
