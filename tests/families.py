@@ -6,13 +6,14 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from .tiny import tiny_model, tiny_tokenizer
 
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+BALANCED = {"output_router_logits": True, "router_aux_loss_coef": 1.0}
 # A family, its attention, and its settings.
 FAMILIES = {
     "mistral": ("packed", {"sliding_window": 4}),
     "gpt2": ("packed", {}),  # learned positions, dropout
     "phi": ("packed", {}),  # a head with a bias, partial RoPE
     "granite": ("packed", {"logits_scaling": 3.0, "embedding_multiplier": 2.0}),
-    "qwen3_moe": ("packed", EXPERTS | {"output_router_logits": True, "router_aux_loss_coef": 1.0}),
+    "qwen3_moe": ("packed", EXPERTS | BALANCED),
     "glm4_moe": ("packed", {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}),
     "gemma4_text": (  # its layers differ in their heads' size and their RoPE
         "packed",

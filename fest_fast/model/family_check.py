@@ -17,13 +17,12 @@ from .attention import NotPackable
 from .fused_model import FusedModel, Head
 from .liger_layers import suits_liger
 from .loading import quiet_transformers
-from .miniature import miniatures, random_miniature
+from .miniature import NoMiniature, architecture_of, differs, own_logits, working_miniature
 from .packing import micro_batches
 from .padded_attention import padded_attention
 from .parts import decoder_layers, forward_replaced
 from .traits import Traits
 
-_TOLERANCE = 2e-4  # of the norm of the log-probs' spread, and of the gradient
 _TRACES = (
     Trace([3, 4, 5], [6, 7, 8, 9, 10, 11, 12]),
     Trace([3, 4, 5], [13, 14, 5]),
@@ -38,12 +37,11 @@ class _Inexact(Exception):
 
 def traits_of(config: Any) -> Traits:
     """Refuses, with the cause, a model that cannot be trained exactly."""
-    key = repr(config.to_dict() | dict.fromkeys(("_name_or_path", "dtype"), ""))
-    if key not in _checked:
+    if (key := architecture_of(config)) not in _checked:
         try:
             with quiet_transformers(), torch.enable_grad():
                 _checked[key] = _check(config)
-        except _Inexact as error:
+        except (_Inexact, NoMiniature) as error:
             raise InputError(
                 f"model.path: this {config.model_type} model cannot be trained: {error}"
             ) from None
@@ -51,16 +49,17 @@ def traits_of(config: Any) -> Traits:
 
 
 def _check(config: Any) -> Traits:
-    model, expected = _first_that_runs(config)
+    model, expected = working_miniature(config, _own_results)
     unused = _unused_modules(model)
     _require_causal(model)
     scale, softcap = _after_the_head(model)
-    traits = Traits(logit_scale=scale, softcap=softcap, unused=unused)
+    router_coef, expected_of_router = _own_router_loss(model)
+    traits = Traits(logit_scale=scale, softcap=softcap, unused=unused, router_coef=router_coef)
     cause = why_padded = ""
     for attention in ("packed", "sdpa", "eager") if model._supports_sdpa else ("packed", "eager"):
         trial = replace(traits, attention=attention, why_padded=why_padded)
         try:
-            trial = _verified(model, trial, expected)
+            trial = _verified(model, trial, expected, expected_of_router)
         except (_Inexact, NotPackable) as error:
             cause = str(error)
         except Exception as error:  # of the model's own code, given what it does not expect
@@ -71,37 +70,31 @@ def _check(config: Any) -> Traits:
     raise _Inexact(f"even with sequences side by side and its own attention, {cause}")
 
 
-def _first_that_runs(config: Any) -> tuple[Any, list[Tensor]]:
-    """A miniature, and what its own forward pass makes of each trace alone."""
-    causes = []
-    for small in miniatures(config):
-        try:
-            model = random_miniature(small)
-            model.config._attn_implementation = "eager"  # sdpa leaves out a cap on the scores
-            return model, _with_gradient(model, torch.cat([_own_logprobs(model, t) for t in _TRACES]))
-        except Exception as error:
-            causes.append(first_line(error))
-    raise _Inexact(f"its own forward pass does not run on a few tokens of text ({causes[0]})")
+def _own_results(model: Any) -> list[Tensor]:
+    """What its own forward pass makes of each trace alone: the log-probs and their gradient."""
+    return _with_gradient(model, torch.cat([_own_logprobs(model, trace) for trace in _TRACES]))
 
 
-def _own_logits(model: Any, ids: list[int]) -> Tensor:
-    return model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
+def _own_router_loss(model: Any) -> tuple[float, list[Tensor]]:
+    """Its weight in the model's own loss, and what it adds to that over the traces, with the gradient."""
+    inputs = [torch.tensor([trace.prompt + trace.response[:-1]]) for trace in _TRACES]
+    if not getattr(getattr(model(input_ids=inputs[0], use_cache=False), "aux_loss", None), "grad_fn", None):
+        return 0.0, []
+    outputs = [model(input_ids=ids, labels=ids, use_cache=False) for ids in inputs]
+    (slope,) = torch.autograd.grad(outputs[0].loss, outputs[0].aux_loss, materialize_grads=True)
+    return float(f"{slope:.7g}"), _with_gradient(model, slope * sum(output.aux_loss for output in outputs))
 
 
 def _own_logprobs(model: Any, trace: Trace) -> Tensor:
-    logits = _own_logits(model, trace.prompt + trace.response[:-1])[-len(trace.response) :]
+    logits = own_logits(model, trace.prompt + trace.response[:-1])[-len(trace.response) :]
     return logits.log_softmax(-1)[range(len(logits)), trace.response]
 
 
-def _with_gradient(model: Any, logprobs: Tensor) -> list[Tensor]:
+def _with_gradient(model: Any, values: Tensor) -> list[Tensor]:
     model.zero_grad()
-    logprobs.sum().backward()
+    values.sum().backward()
     gradients = [torch.zeros_like(x) if x.grad is None else x.grad for x in model.parameters()]
-    return [logprobs.detach(), torch.nn.utils.parameters_to_vector(gradients)]
-
-
-def _differs(ours: Tensor, theirs: Tensor) -> bool:
-    return not (ours - theirs).norm() <= _TOLERANCE * theirs.norm()
+    return [values.detach(), torch.nn.utils.parameters_to_vector(gradients)]
 
 
 def _unused_modules(model: Any) -> tuple[str, ...]:
@@ -119,7 +112,7 @@ def _unused_modules(model: Any) -> tuple[str, ...]:
 
 @torch.no_grad()
 def _require_causal(model: Any) -> None:
-    if _differs(*(_own_logits(model, [3, 4, 5, *rest])[:3] for rest in ([6, 7], [8, 9]))):
+    if differs(*(own_logits(model, [3, 4, 5, *rest])[:3] for rest in ([6, 7], [8, 9]))):
         raise _Inexact("it is not a causal decoder, since a token sees those after it")
 
 
@@ -131,7 +124,7 @@ def _after_the_head(model: Any) -> tuple[float, float | None]:
 
     def logit_for(z: float) -> float:
         with forward_replaced(head, lambda x: x.new_full((*x.shape[:-1], head.out_features), z)):
-            return float(_own_logits(model, [3, 4]).flatten()[0])
+            return float(own_logits(model, [3, 4]).flatten()[0])
 
     scale, most = logit_for(2**-20) * 2**20, logit_for(2**40)
     if not scale > 0:
@@ -139,7 +132,7 @@ def _after_the_head(model: Any) -> tuple[float, float | None]:
     return float(f"{scale:.7g}"), most if most < scale * 2**39 else None
 
 
-def _verified(model: Any, traits: Traits, expected: list[Tensor]) -> Traits:
+def _verified(model: Any, traits: Traits, expected: list[Tensor], expected_of_router: list[Tensor]) -> Traits:
     """One micro-batch, with every layer recomputed. Notes what packed attention is asked for."""
     sizes, windows = set(), set()
 
@@ -154,11 +147,18 @@ def _verified(model: Any, traits: Traits, expected: list[Tensor]) -> Traits:
     logprobs, gradient = _with_gradient(model, fused(batch, _plain_logprobs, 0))
     if not traits.padded and not sizes:
         raise _Inexact("it has no attention that transformers lets us replace")
-    if _differs(logprobs, expected[0]) or _differs(gradient, expected[1]):
+    if differs(logprobs, expected[0]) or differs(gradient, expected[1]):
         raise _Inexact(
             "its results differ from those of each sequence alone"
             + " (by a state, a mask or positions of its own)" * (not traits.padded)
         )
+    if traits.router_coef:
+        alone = fused(batch, lambda head: 0 * head.hidden.sum(), 0, torch.ones(len(_TRACES)))
+        if any(map(differs, _with_gradient(model, alone), expected_of_router)):
+            raise _Inexact(
+                "its router's auxiliary loss is not the usual one: "
+                "set output_router_logits to false in its config.json to train without it"
+            )
     return replace(traits, head_sizes=frozenset(sizes), windowed=any(windows))
 
 

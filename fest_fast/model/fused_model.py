@@ -17,8 +17,9 @@ from ..progress import progress
 from ..recipe.schema import ModelSettings
 from .attention import ATTENTION, use_attention
 from .liger_layers import use_liger_layers
-from .packing import MicroBatch, side_by_side
+from .packing import MicroBatch, side_by_side, unpadded
 from .parts import decoder_layers, forward_replaced
+from .router_loss import router_losses
 from .traits import Traits
 
 
@@ -71,7 +72,14 @@ class FusedModel(torch.nn.Module):
         self._layers, self._head_is_checked = decoder_layers(causal_lm), False
         self._compiles = settings.compile
 
-    def forward(self, batch: MicroBatch, of_head: Callable[[Head], Tensor], recompute_above: int) -> Tensor:
+    def forward(
+        self,
+        batch: MicroBatch,
+        of_head: Callable[[Head], Tensor],
+        recompute_above: int,
+        router_weights: Tensor | None = None,
+    ) -> Tensor:
+        """`router_weights` adds so much of each trace's auxiliary loss."""
         progress.beat()
         inputs: dict[str, Any]
         if self.traits.padded:
@@ -81,14 +89,22 @@ class FusedModel(torch.nn.Module):
             ids, scored = batch.input_ids[None], batch.scored
             attention = partial(self.attention, batch)
             inputs = {"input_ids": ids, "position_ids": batch.positions[None], "packed_attention": attention}
+        if self.traits.router_coef:
+            inputs["output_router_logits"] = router_weights is not None
         with self._set_up(ids.numel(), recompute_above):
-            hidden = self._input_of_head(inputs).flatten(0, -2).index_select(0, scored)
+            hidden, output = self._input_of_head(inputs)
+        hidden = hidden.flatten(0, -2).index_select(0, scored)
         head = self.causal_lm.get_output_embeddings()
         options = {**self._options, "bias": head.bias}
-        return of_head(Head(hidden, head.weight, batch.targets, options, self._sum_for(head.weight)))
+        result = of_head(Head(hidden, head.weight, batch.targets, options, self._sum_for(head.weight)))
+        if router_weights is None:
+            return result
+        rows = unpadded(batch) if self.traits.padded else batch.keys
+        losses = router_losses(self.causal_lm, output.router_logits, rows, batch.key_bounds)
+        return result + self.traits.router_coef * (router_weights * losses).sum()
 
-    def _input_of_head(self, inputs: dict[str, Any]) -> Tensor:
-        """By the model's whole forward pass, with one row of made-up values for its head's output."""
+    def _input_of_head(self, inputs: dict[str, Any]) -> tuple[Tensor, Any]:
+        """And the output of the model's whole forward pass, whose head gives one row of made-up values."""
         head, found = self.causal_lm.get_output_embeddings(), []
         row = torch.linspace(-50, 50, head.out_features, device=head.weight.device)[None, None]
 
@@ -97,16 +113,16 @@ class FusedModel(torch.nn.Module):
             return row.clone()
 
         with forward_replaced(head, keep):
-            logits = self.causal_lm(**inputs, use_cache=False, return_dict=True).logits
+            output = self.causal_lm(**inputs, use_cache=False, return_dict=True)
         if not self._head_is_checked:  # the traits are a miniature's, and a scale might depend on the width
-            row, cap = row * self.traits.logit_scale, self.traits.softcap
+            logits, row, cap = output.logits, row * self.traits.logit_scale, self.traits.softcap
             row = cap * (row / cap).tanh() if cap else row
             if len(found) != 1 or logits.shape != row.shape or not logits.float().allclose(row, 1e-4, 1e-4):
                 raise InputError(
                     "model.path: the model's logits are not its head's output, scaled and capped"
                 )
             self._head_is_checked = True
-        return found[0]
+        return found[0], output
 
     def _sum_for(self, weight: Tensor) -> Tensor | None:
         wanted = torch.is_grad_enabled() and weight.requires_grad

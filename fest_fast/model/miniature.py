@@ -6,15 +6,19 @@ Whatever shows only in long sequences or large values, a window or a cap, is mad
 import copy
 import math
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 from transformers import PreTrainedConfig
 
+from ..errors import first_line
 from .loading import layer_settings, random_model
 
+T = TypeVar("T")
 VOCABULARY = 64
+_TOLERANCE = 2e-4  # of the norm
 _MOST_PARAMETERS = 400_000_000
 # Settings that are divided by one factor, which keeps a head's size and the ratios that a model asserts.
 _WIDTHS = re.compile(
@@ -34,7 +38,38 @@ _LIMITS = {
 }
 
 
-def miniatures(config: Any) -> Iterator[Any]:
+class NoMiniature(Exception):
+    """With the cause."""
+
+
+def working_miniature(config: Any, trial: Callable[[Any], T]) -> tuple[Any, T]:
+    """The narrowest that the trial runs on, and what the trial returns."""
+    causes = []
+    for small in _miniatures(config):
+        try:
+            model = _random_miniature(small)
+            model.config._attn_implementation = "eager"  # sdpa leaves out a cap on the scores
+            return model, trial(model)
+        except Exception as error:
+            causes.append(first_line(error))
+    raise NoMiniature(f"its own forward pass does not run on a few tokens of text ({causes[0]})")
+
+
+def architecture_of(config: Any) -> str:
+    """The same for configs that have the same miniature."""
+    return repr(config.to_dict() | dict.fromkeys(("_name_or_path", "dtype"), ""))
+
+
+def own_logits(model: Any, ids: list[int]) -> Tensor:
+    return model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
+
+
+def differs(ours: Tensor, theirs: Tensor) -> bool:
+    """By more than rounding in fp32."""
+    return not (ours - theirs).norm() <= _TOLERANCE * theirs.norm()
+
+
+def _miniatures(config: Any) -> Iterator[Any]:
     """Narrowest first. A family may tie its sizes together in its own way, so some may fail to run."""
     counts = [count for count in layer_settings(config, "num_attention_heads") if isinstance(count, int)]
     heads = math.gcd(*counts) or max([64, *layer_settings(config, "hidden_size")]) // 64
@@ -44,7 +79,7 @@ def miniatures(config: Any) -> Iterator[Any]:
     yield config
 
 
-def random_miniature(config: Any) -> Any:
+def _random_miniature(config: Any) -> Any:
     """No weight is left at 0 or 1, where it could hide a part of the function."""
     if sum(weight.numel() for weight in random_model(config, "meta").parameters()) > _MOST_PARAMETERS:
         raise MemoryError("no small model of its architecture can be built")

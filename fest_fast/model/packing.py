@@ -83,6 +83,14 @@ def side_by_side(batch: MicroBatch) -> tuple[Tensor, Tensor]:
     )
 
 
+def unpadded(batch: MicroBatch) -> Tensor:
+    """The places of each trace's inputs in the rows of `side_by_side`, end to end."""
+    lengths = np.array(batch.key_lengths)
+    return on_device(
+        np.flatnonzero(np.arange(lengths.max()) < lengths[:, None]), batch.which.device, np.int64
+    )
+
+
 def size_of(traces: Sequence[Trace], padded: bool = False) -> int:
     """How much of a micro-batch they take together, in tokens."""
     if padded:

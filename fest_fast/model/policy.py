@@ -1,8 +1,8 @@
 """The passes that methods are written in. They hide packing, micro-batches and the kernels."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar, cast
 
@@ -16,7 +16,7 @@ from ..records import Rollout, Trace
 from .fused_model import FusedModel, Head
 from .head_losses import SequenceLoss, on_clipped, on_likelihood, on_sequences
 from .objectives import Report, Scores, policy_loss, ratios_of
-from .packing import MicroBatch, micro_batches
+from .packing import MicroBatch, micro_batches, on_device
 from .reference import Reference
 from .sharding import Lockstep, Pass, local
 
@@ -46,6 +46,7 @@ class Policy:
             int(optim.recompute_above),
         )
         self.newly_scored: set[Trace] = set()  # by the reference, until the learner has shared them
+        self._router_weights: dict[Trace, float] = {}  # of the auxiliary losses that are yet to be added
         self.has_reference = reference is not None
         roots = list({model: None} | ({reference.fused: None} if reference else {}))
         self._lockstep = Lockstep(ranks, roots, self._idle_pass) if optim.shard is True else None
@@ -183,7 +184,17 @@ class Policy:
             self.backward(batch, partial(on_likelihood, weights[batch.which], batch.response_lengths))
 
     def backward(self, batch: MicroBatch, loss: Callable[[Head], Tensor]) -> None:
-        self._run(Pass.GRADIENT, lambda: self.fused(batch, loss, self.recompute_above).backward())
+        owed = [self._router_weights.pop(trace, 0.0) for trace in batch.traces]
+        weights = on_device(owed, self.device) if any(owed) else None
+        self._run(Pass.GRADIENT, lambda: self.fused(batch, loss, self.recompute_above, weights).backward())
+
+    @contextmanager
+    def adding_router_loss(self, weights: Mapping[Trace, float]) -> Iterator[None]:
+        """Of each trace once, if the model has one: in its first pass in here, or else in one of its own."""
+        self._router_weights = {x: w for x, w in weights.items() if w and self.fused.traits.router_coef}
+        yield
+        if left := list(self._router_weights):
+            self.likelihood_gradient(left, torch.zeros(len(left), device=self.device))
 
     def _run(self, kind: Pass, work: Callable[[], T]) -> T:
         return self._lockstep.run(kind, work) if self._lockstep else work()

@@ -16,6 +16,7 @@ class Traits:
     softcap: float | None = None
     liger: bool = False
     unused: tuple[str, ...] = ()  # modules that text never goes through
+    router_coef: float = 0.0  # the weight of the routers' auxiliary loss in the model's own
 
     @property
     def padded(self) -> bool:
@@ -33,4 +34,5 @@ class Traits:
             f"and go through the model's own {self.attention} attention"
         )
         frozen = f"frozen, since text does not use them: {', '.join(self.unused)}"
-        return [padded] * self.padded + [frozen] * bool(self.unused)
+        router = f"the routers' auxiliary loss is added with weight {self.router_coef:g}, as the config asks"
+        return [padded] * self.padded + [frozen] * bool(self.unused) + [router] * bool(self.router_coef)

@@ -99,9 +99,11 @@ class Learner:
         def from_nothing() -> tuple[Tally, dict[str, Tensor | None]]:
             self.optimizer.zero_gradient()
             tally, kept = Tally(), dict[str, Tensor | None]()
+            sequences = sum(part.rollout_count or part.group_count for _, part in terms)
             for term, part in terms:
                 if part.group_count:
-                    term(part, tally)
+                    with self.policy.adding_router_loss(_shares(part, sequences)):
+                        term(part, tally)
                     if apart:
                         self.policy.wait_for_gradient()
                         kept[part.stream] = None if kept else self.optimizer.gradient.clone()
@@ -137,7 +139,7 @@ class Learner:
 
     def _deal(self, problems: list[Group], demos: list[Group]) -> Update:
         """This rank's share of an update. Demo prompts go first, so that their share depends on no reward."""
-        trains_tied = self.loss.entropy_coef or self.loss.kl_coef
+        trains_tied = self.loss.entropy_coef or self.loss.kl_coef or self.policy.fused.traits.router_coef
         costs = [g.tokens() if not g.tied or (trains_tied and g.tied_weight) else 0 for g in problems]
         loads = [0.0] * self.ranks.count
         shares = self.ranks.deal([group.tokens() for group in demos], loads), self.ranks.deal(costs, loads)
@@ -181,3 +183,10 @@ class Learner:
                     f"rollout.max_logprob_gap ({limit}): it is sampling from stale or broken weights"
                 )
             )
+
+
+def _shares(part: Part, sequences: int) -> dict[Trace, float]:
+    """Of a mean over an update's sequences, which are a prompt's rollouts, or with none its demo."""
+    if not part.rollout_count:
+        return part.demos(1 / sequences)
+    return {rollout: group.tied_weight / sequences for group in part.groups for rollout in group.rollouts}

@@ -57,6 +57,15 @@ class Formulas:
     def demo(self, group):
         return self.score(self.model, group[0]["prompt_ids"], group[0]["demo_ids"])
 
+    def router_loss(self, groups, among):
+        """What the model's own forward pass adds to its loss, on each sequence alone."""
+        total = torch.zeros(())
+        for row in rows_of(groups) if getattr(self.model.config, "output_router_logits", False) else ():
+            ids = torch.tensor([row["prompt_ids"] + row.get("response_ids", row.get("demo_ids"))[:-1]])
+            auxiliary = self.model(ids, use_cache=False).aux_loss
+            total = total + self.model.config.router_aux_loss_coef * auxiliary * row.get("weight", 1)
+        return total / len(among)
+
     def nll(self, group):
         return -self.demo(group)[0].mean()
 

@@ -71,7 +71,8 @@ class Replay:
             total, self.formulas.rows = 0, [row for row in rows if row["update"] == update]
             for stream, formula in (("problems", Formulas.grpo_g), ("demos", self.formula)):
                 if chosen := [g for g in groups if (g[0]["stream"], g[0]["update"]) == (stream, update)]:
-                    total += (term := formula(self.formulas, chosen))
+                    router = self.formulas.router_loss(chosen, among=self.formulas.rows)
+                    total += (term := formula(self.formulas, chosen) + router)
                     if self.recipe["log"].get("term_grad_norms"):
                         norms[f"grad_norms/{stream}"].append(self._norm_of(term))
             norms["grad_norms"].append(self._apply(total, self.adamw, rate, 1.0))
@@ -112,6 +113,8 @@ class Replay:
         while len(self.queue) >= size:
             taken, self.queue = self.queue[:size], self.queue[size:]
             loss = self.formulas.mifo_extra(taken) if mifo else self.formulas.sft(taken)
+            demos = [[{key: group[0][key] for key in ("prompt_ids", "demo_ids")}] for group in taken]
+            loss = loss + self.formulas.router_loss(demos, among=demos)
             norms.append(self._apply(loss, self.second, self.optim["extra_lr"], 0.5, frozen))
             self.before = copy.deepcopy(self.model)
         return norms
