@@ -52,3 +52,13 @@ def save_tiny(folder, family="llama", **changes):
 def load_recipe(name, flags=()):
     """With flags as on the command line."""
     return recipes.load_recipe(name, read_flags(flags))
+
+
+def save_with_own_head(folder, **changes):
+    """Its config says that the head is tied, over weights where it is not."""
+    model = tiny_model(tie_word_embeddings=False, **changes)
+    model.save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    model.config.tie_word_embeddings = True
+    model.config.save_pretrained(folder)
+    return folder

@@ -13,7 +13,7 @@ from ..data.examples import Example, problem_key, read_source, require_named
 from ..data.sources import source_name
 from ..data.tokens import Codec
 from ..errors import InputError
-from ..model.loading import position_limit
+from ..model.loading import position_limit, require_one_rope
 from ..recipe.schema import Recipe, RolloutSettings
 
 PROMPT_KEYS = (
@@ -45,6 +45,7 @@ class Suite:
         settings, rollout = recipe.eval, recipe.rollout
         prompt = max(len(problem.prompt) for problem in problems)
         longest = prompt + int(settings.max_tokens)
+        require_one_rope(config, longest, "the longest evaluation prompt + eval.max_tokens")
         positions, is_hard = position_limit(config, rollout.engine)
         if longest > positions:
             excess = (

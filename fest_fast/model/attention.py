@@ -39,10 +39,10 @@ def use_attention(model: Any, name: str) -> None:
 
 
 @contextmanager
-def ordinary_attention(model: Any) -> Iterator[None]:
+def ordinary_attention(model: Any, name: str | None = None) -> Iterator[None]:
     """For `generate`, which shares the policy's model."""
     before = model.config._attn_implementation
-    model.config._attn_implementation = "sdpa" if before == _PACKED else before
+    model.config._attn_implementation = name or ("sdpa" if before == _PACKED else before)
     try:
         yield
     finally:

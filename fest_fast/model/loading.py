@@ -23,6 +23,7 @@ from ..errors import InputError, first_line
 from ..recipe.schema import PAPER_MODEL, ModelSettings
 
 _PAPER_ROPE_THETA, _PAPER_POSITIONS = 40_000.0, 16_384
+_TIED = "tie_word_embeddings"
 
 # The shape of the paper's model, so that it can be planned for and timed with no download.
 _PAPER_SHAPE = {
@@ -123,6 +124,16 @@ def position_limit(config: Any, engine: str) -> tuple[int, bool]:
     return getattr(config, "max_position_embeddings", 2**31), engine == "vllm" or not stretches
 
 
+def require_one_rope(config: Any, longest: int, limits: str) -> None:
+    """`limits` names what adds up to the longest sequence."""
+    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope" and longest > (short := rope["original_max_position_embeddings"]):
+        raise InputError(
+            f"{limits} is {longest:,}, past the model's first {short:,} positions, beyond which one long "
+            "sequence changes the RoPE of all beside it: lower them"
+        )
+
+
 def load_tokenizer(path: str, config: Any) -> tuple[Any, list[int]]:
     """The tokenizer, and every id that ends a response, the tokenizer's own first."""
     with _loading(path, "tokenizer"):
@@ -155,13 +166,22 @@ def load_model(path: str, config: Any, dtype: torch.dtype = torch.float32) -> An
         )
     if missing := sorted(found["missing_keys"]):
         raise InputError(f"model.path: {path} lacks {len(missing)} of its weights, such as {missing[0]}")
-    try:
-        model.generation_config.validate(strict=True)
-    except ValueError:  # saving would refuse it, at the end of the run; we never sample with it
-        ids = ("bos_token_id", "eos_token_id", "pad_token_id")
-        found = {name: getattr(model.generation_config, name) for name in ids}
-        model.generation_config = GenerationConfig(**{k: v for k, v in found.items() if v != -1})
+    _untie_own_head(model, path)
     return model.eval()
+
+
+def _untie_own_head(model: Any, path: str) -> None:
+    """transformers 5 loads a head that the files hold, whatever the config says. Other readers tie it."""
+    configs = [x for x in (model.config, model.config.get_text_config()) if getattr(x, _TIED, False)]
+    head, table = model.get_output_embeddings(), model.get_input_embeddings()
+    if configs and getattr(head, "weight", table.weight) is not table.weight:
+        if len(list(model.parameters())) < len(list(model.named_parameters(remove_duplicate=False))):
+            raise InputError(
+                f"model.path: {path} has a head of its own beside other weights that are tied, "
+                f"which {_TIED} in its config cannot say"
+            )
+        for config in configs:
+            setattr(config, _TIED, False)
 
 
 def load_as_stored(path: str, config: Any) -> Any:

@@ -11,19 +11,23 @@ from pathlib import Path
 from typing import Any
 
 from torch import Tensor
-from transformers import AutoConfig
+from transformers import AutoConfig, GenerationConfig
 from transformers.core_model_loading import revert_weight_conversion
 
 _SHARD = "4GB"  # a shard is copied whole as it is written
 
 
 def save_model(model: Any, folder: Path, tokenizer: Any, stop_ids: list[int]) -> None:
-    model.save_pretrained(folder, max_shard_size=_SHARD)
+    # `save_pretrained` refuses some that it loads, such as one with a temperature and no do_sample.
+    generation, model.generation_config = model.generation_config, GenerationConfig()
+    try:
+        model.save_pretrained(folder, max_shard_size=_SHARD)
+    finally:
+        model.generation_config, generation = generation, copy.deepcopy(generation)
     tokenizer.save_pretrained(folder)
-    generation = copy.deepcopy(model.generation_config)
     # Or transformers would take the ids from config.json again.
     generation.eos_token_id, generation._from_model_config = stop_ids, False
-    generation.save_pretrained(folder)
+    generation.to_json_file(folder / "generation_config.json", keys_to_pop=["compile_config"])
     rope = _rope_in(folder)
     _edit(folder / "config.json", _add_older_rope_keys)
     if _rope_in(folder) != rope:  # a family that came after transformers 4 may misread the older key

@@ -1,7 +1,7 @@
 """A batch of left-padded sequences and their cache, which rows may leave and join between rounds."""
 
 import inspect
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,18 +12,33 @@ from transformers.generation.utils import ALL_CACHE_NAMES
 _SPARE_POSITIONS = 64
 
 
+class Decoding(NamedTuple):
+    """What the engine may do with a model. `decoding_check` finds it out."""
+
+    pads: bool = True  # prompts of several lengths run together
+    batches: bool = True
+    caches: bool = True
+    attention: str | None = None
+
+    @property
+    def summary(self) -> list[str]:
+        rows = "only prompts of one length together" if self.batches else "one response at a time"
+        how = rows + ", and the whole sequence for each token" * (not self.caches)
+        return [f"the engine runs {how}, since no faster way gave this model's own logits"] * (not self.pads)
+
+
 class DecodingBatch:
     logits: Tensor  # of each row's next token
 
-    def __init__(self, model: Any, prompts: list[list[int]]) -> None:
+    def __init__(self, model: Any, prompts: list[list[int]], way: Decoding) -> None:
         self._model, self._accepted = model, inspect.signature(model.forward).parameters
-        width = max(map(len, prompts))
+        self._way, width = way, max(map(len, prompts))
         ids = torch.tensor([[-1] * (width - len(prompt)) + prompt for prompt in prompts], device=model.device)
         self._ids, self._mask = ids.clamp(min=0), (ids >= 0).long()
         self._state: dict[str, Any] = {}  # under the model's own name for it
         self.forward()
         cache: Any = next(iter(self._state.values()), None)
-        self.can_join = _holds_only_keys(cache) and _has_fixed_rope(model.config)
+        self.can_join = way.pads and _holds_only_keys(cache) and _has_fixed_rope(model.config)
         if self.can_join:
             cache.layers = [_GrowingLayer(layer.keys, layer.values) for layer in cache.layers]
 
@@ -37,15 +52,22 @@ class DecodingBatch:
 
     def forward(self) -> None:
         """Runs the last token, or with no state all of them."""
-        positions = (self._mask.cumsum(1) - 1).clamp(min=0)
-        offered = {"attention_mask": self._mask, "position_ids": positions, "logits_to_keep": 1}
+        offered: dict[str, Any] = {"logits_to_keep": 1}
         offered["output_router_logits"] = False  # their loss would fail on a cache
+        if self._way.caches:
+            offered["attention_mask"] = self._mask
+        if self._way.pads:  # otherwise the model counts them, as it likes
+            offered["position_ids"] = (self._mask.cumsum(1) - 1).clamp(min=0)
+        inputs = {name: value for name, value in offered.items() if name in self._accepted}
+        if not self._way.caches:
+            self.logits = self._model(self._ids, use_cache=False, return_dict=True, **inputs).logits[:, -1]
+            return
         inputs = self._model.prepare_inputs_for_generation(
             self._ids,
             next_sequence_length=1 if self._state else None,
             is_first_iteration=not self._state,
             use_cache=True,
-            **{name: value for name, value in offered.items() if name in self._accepted},
+            **inputs,
             **self._state,
         )
         output = self._model(**inputs, return_dict=True)

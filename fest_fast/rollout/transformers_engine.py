@@ -17,7 +17,8 @@ from ..errors import Diverged
 from ..model.attention import ordinary_attention
 from ..progress import progress
 from ..recipe.schema import RolloutSettings
-from .decoding import DecodingBatch
+from .decoding import Decoding, DecodingBatch
+from .decoding_check import decoding_of
 from .engine import NOT_FINITE, Request, Sample
 
 # Rounds between two looks at the tokens. On a GPU a look waits for the device, and a needless row is cheap.
@@ -42,7 +43,8 @@ class TransformersEngine:
     def __init__(self, model: Any, stop_ids: list[int], gathered: Callable[[], Any] = nullcontext) -> None:
         """A sharded model has its weights only inside `gathered()`."""
         self._model, self._stop_ids, self._gathered = model, stop_ids, gathered
-        self.summary: list[str] = []
+        self._way = decoding_of(model)
+        self.summary = self._way.summary
         self.counts: dict[str, int] = {}
 
     def sample(
@@ -59,9 +61,10 @@ class TransformersEngine:
             place: [_Row(request.prompt, place, np.random.default_rng([seed, place, n])) for n in members]
             for place, request in enumerate(requests)
         }
-        scheduler = _Scheduler(self._model, self._stop_ids, settings, top_p, list(groups.values()))
+        scheduler = _Scheduler(self._model, self._way, self._stop_ids, settings, top_p, list(groups.values()))
         while groups:
-            with torch.inference_mode(), ordinary_attention(self._model), sdpa_kernel(_ATTENTION_KERNELS):
+            attention = ordinary_attention(self._model, self._way.attention)
+            with torch.inference_mode(), attention, sdpa_kernel(_ATTENTION_KERNELS):
                 ended = scheduler.run_until_a_row_ends()
             for place in sorted({row.place for row in ended}):
                 if all(row.ended for row in groups[place]):
@@ -76,13 +79,14 @@ class _Scheduler:
     def __init__(
         self,
         model: Any,
+        way: Decoding,
         stop_ids: list[int],
         settings: RolloutSettings,
         top_p: float,
         groups: list[list[_Row]],
     ) -> None:
         self._model, self._stops, self._settings, self._top_p = model, Stops.of(stop_ids), settings, top_p
-        self._size = size = int(settings.batch_size)
+        self._way, self._size = way, (size := int(settings.batch_size) if way.batches else 1)
         groups = sorted(groups, key=lambda rows: len(rows[0].prompt))  # for the least padding
         self._waiting = deque(rows[n : n + size] for rows in groups for n in range(0, len(rows), size))
         self._running: list[_Row] = []
@@ -110,13 +114,15 @@ class _Scheduler:
     def _admit(self) -> None:
         """Starts as many groups as there is room for."""
         room = self._size - len(self._running) if self._batch is None or self._batch.can_join else 0
-        groups = []
+        groups: list[list[_Row]] = []
         while self._waiting and len(self._waiting[0]) <= room:
+            if groups and not self._way.pads and len(self._waiting[0][0].prompt) != len(groups[0][0].prompt):
+                break
             groups.append(self._waiting.popleft())
             room -= len(groups[-1])
         if not groups:
             return
-        batch = DecodingBatch(self._model, [rows[0].prompt for rows in groups])
+        batch = DecodingBatch(self._model, [rows[0].prompt for rows in groups], self._way)
         batch.select([n for n, rows in enumerate(groups) for _ in rows])
         self._running += [row for rows in groups for row in rows]
         if self._batch is None:

@@ -69,7 +69,7 @@ class VllmEngine:
         arguments = {
             "model": model.path,
             "load_format": "auto" if weights is None else "dummy",  # the policy's come before every use
-            "hf_overrides": _rope_of(config),
+            "hf_overrides": _overrides_of(config),
             "dtype": model.dtype,
             "max_model_len": longest,
             "skip_tokenizer_init": True,
@@ -268,12 +268,13 @@ def _start(arguments: dict[str, Any], rollout: RolloutSettings) -> Any:
         ) from None
 
 
-def _rope_of(config: Any) -> dict[str, Any]:
-    """With the recipe's overrides, which the model's files lack."""
-    if not getattr(text := config.get_text_config(), "rope_parameters", None):
-        return {}
-    rope = {
-        "rope_parameters": dict(text.rope_parameters),
-        "max_position_embeddings": text.max_position_embeddings,
-    }
-    return rope if text is config else {"text_config": rope}
+def _overrides_of(config: Any) -> dict[str, Any]:
+    """What the model's files may not say: the recipe's RoPE, and that the head is not tied."""
+    text = config.get_text_config()
+    whole, of_text = (
+        dict[str, Any]() if getattr(each, "tie_word_embeddings", True) else {"tie_word_embeddings": False}
+        for each in (config, text)
+    )
+    if rope := getattr(text, "rope_parameters", None):
+        of_text |= {"rope_parameters": dict(rope), "max_position_embeddings": text.max_position_embeddings}
+    return whole | (of_text if text is config or not of_text else {"text_config": of_text})

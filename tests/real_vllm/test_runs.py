@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 import fest_fast
 from tests.families import save_family
 from tests.forks import PRELOADED
-from tests.tiny import BOS, EOS, OTHER_EOS, WORDS, save_tiny
+from tests.tiny import BOS, EOS, OTHER_EOS, WORDS, save_tiny, save_with_own_head
 from tests.trainer.replay import assert_replays
 from tests.trainer.runs import assert_same_run, json_lines, launch
 from tests.trainer.test_trouble import with_a_nan
@@ -158,6 +158,13 @@ def test_other_families_replay_and_vllm_reads_their_checkpoints_as_transformers_
         assert result.returncode == 0, result.stderr
     expected, *found = (json_lines(tmp_path / name / "responses.jsonl") for name in ways)
     assert found == [expected, expected]
+
+
+def test_a_head_of_its_own_under_a_config_that_says_tied_is_sampled_from(workshop, tmp_path):
+    model = save_with_own_head(tmp_path / "model", head_dim=32)
+    result = workshop.launch(f"--rollout.engine vllm --steps 2 --model.path {model}", module=COMMAND)
+    assert result.returncode == 0, result.stderr
+    assert max(line["logprob_gap"] for line in assert_replays(workshop.folder / "run")) < 5e-3
 
 
 def test_vllm_alone_gives_an_exports_log_probs_and_stops_where_training_did(workshop, tmp_path):

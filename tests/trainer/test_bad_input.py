@@ -114,4 +114,5 @@ def test_a_generation_config_that_cannot_be_saved_loses_no_run(workshop, tmp_pat
     model = shutil.copytree(tiny_folder, tmp_path / "m")
     (model / "generation_config.json").write_text('{"temperature": 0.5, "eos_token_id": [1, 2]}')
     run = workshop.train("--steps 1 --model.path", model)
-    assert json.loads((run / "final/generation_config.json").read_text())["eos_token_id"] == [1, 2]
+    saved = json.loads((run / "final/generation_config.json").read_text())
+    assert (saved["eos_token_id"], saved["temperature"]) == ([1, 2], 0.5)

@@ -2,12 +2,14 @@ from dataclasses import replace
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
-from fest_fast.errors import RunError
+from fest_fast import evaluate
+from fest_fast.errors import InputError, RunError
 from fest_fast.recipe.schema import RolloutSettings
 from fest_fast.rollout.engine import Request, sample_in_order
 from fest_fast.rollout.transformers_engine import ROUNDS_PER_LOOK, TransformersEngine
-from tests.tiny import EOS, OTHER_EOS, tiny_model
+from tests.tiny import EOS, OTHER_EOS, save_tiny, tiny_model, tiny_tokenizer
 
 from .replay import assert_replays
 from .runs import json_lines
@@ -28,6 +30,14 @@ FAMILIES = {
     "minimax": {"num_local_experts": 2},  # a cache of its own
     "openai-gpt": {},  # no cache
 }
+# These mishandle padding, and RWKV also decodes several rows wrongly.
+UNPADDED = {
+    "rwkv": {"attention_hidden_size": 32},
+    "xlstm": {"hidden_size": 128, "num_heads": 2, "num_blocks": 2, "chunk_size": 8},
+    "recurrent_gemma": {"num_hidden_layers": 3, "lru_width": 32, "attention_window_size": 4},
+    "bart": {"decoder_layers": 2, "decoder_attention_heads": 4, "decoder_ffn_dim": 32, "init_std": 0.1},
+    "roberta": {"is_decoder": True, "pad_token_id": EOS},  # its positions start after that id
+}
 
 
 def sampled_ids(model, settings=SETTINGS, seed=0):
@@ -42,12 +52,18 @@ def shapes_run(model):
 
 
 @pytest.mark.parametrize("rounds", [1, 4])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES | UNPADDED)
 def test_logprobs_are_those_of_the_models_own_forward(family, rounds, monkeypatch):
     monkeypatch.setitem(ROUNDS_PER_LOOK, DEVICE, rounds)
     monkeypatch.setattr("fest_fast.rollout.decoding._SPARE_POSITIONS", 2)
-    model = tiny_model(family, **FAMILIES[family]).to(DEVICE)
-    groups = sample_in_order(TransformersEngine(model, STOPS), REQUESTS, 0, SETTINGS)
+    model = tiny_model(family, **(FAMILIES | UNPADDED)[family]).to(DEVICE)
+    engine = TransformersEngine(model, STOPS)
+    assert bool(engine.summary) == (family in UNPADDED)
+    assert_own_logprobs(model, engine)
+
+
+def assert_own_logprobs(model, engine):
+    groups = sample_in_order(engine, REQUESTS, 0, SETTINGS)
     assert len({len(sample.ids) for group in groups for sample in group}) > 2
     for prompt, group in zip(PROMPTS, groups, strict=True):
         assert len(group) == 3
@@ -57,6 +73,39 @@ def test_logprobs_are_those_of_the_models_own_forward(family, rounds, monkeypatc
             logits = model(sequence, use_cache=False).logits[0, len(prompt) - 1 : -1]
             expected = (logits / 0.7).log_softmax(-1)[range(len(ids)), ids]
             assert logprobs == pytest.approx(expected.tolist(), abs=1e-5)
+
+
+def test_a_model_with_no_miniature_gets_its_own_forward_pass_for_each_token(monkeypatch):
+    monkeypatch.setattr("fest_fast.model.miniature._MOST_PARAMETERS", 0)
+    engine = TransformersEngine(model := tiny_model(intermediate_size=17).to(DEVICE), STOPS)
+    assert "one response at a time, and the whole sequence for each token" in engine.summary[0]
+    assert_own_logprobs(model, engine)
+
+
+@pytest.mark.parametrize("family", UNPADDED)
+def test_eval_gives_the_models_own_tokens_beside_longer_prompts(workshop, tmp_path, capsys, family):
+    folder = save_tiny(tmp_path / "model", family, **UNPADDED[family])
+    flags = {"engine": "transformers", "temperature": 0, "max_tokens": 6, "model.dtype": "float32"}
+    evaluate(folder, tmp_path / "data.jsonl", flags, out=tmp_path / "out")
+    assert "no faster way gave this model's own logits" in capsys.readouterr().out
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), tiny_tokenizer()
+    rows = json_lines(tmp_path / "out/responses.jsonl")
+    assert len(rows) == 10
+    for row in rows:
+        prompt, ids = tokenizer(f"user {row['problem']} bot").input_ids, []
+        while len(ids) < 6 and not {EOS, OTHER_EOS} & set(ids):
+            ids.append(int(model(torch.tensor([prompt + ids]), use_cache=False).logits[0, -1].argmax()))
+        text = tokenizer.decode([x for x in ids if x != OTHER_EOS], skip_special_tokens=True)
+        assert (row["response"], row["tokens"]) == (text, len(ids))
+
+
+def test_eval_refuses_lengths_at_which_one_sequence_changes_the_rope_of_all(workshop, tmp_path):
+    rope = {"rope_type": "longrope", "rope_theta": 70.0, "short_factor": [1.0] * 4, "long_factor": [5.0] * 4}
+    folder = save_tiny(tmp_path / "model", "phi3", rope_parameters=rope, original_max_position_embeddings=16)
+    flags, data = {"engine": "transformers", "samples": 1}, tmp_path / "data.jsonl"
+    with pytest.raises(InputError, match=r"is 17, past the model's first 16 positions"):
+        evaluate(folder, data, flags | {"max_tokens": 10}, out=tmp_path / "out")
+    assert evaluate(folder, data, flags | {"max_tokens": 9}, out=tmp_path / "out")["benchmarks"]
 
 
 def test_no_round_runs_past_the_models_positions(monkeypatch):
@@ -145,7 +194,7 @@ def test_an_engine_with_stale_weights_stops_the_run(workshop, capsys, monkeypatc
     assert len(json_lines(workshop.folder / "run/metrics.jsonl")) == 1
 
 
-@pytest.mark.parametrize("method", ["fest-grpo", "fest-dpo"])
+@pytest.mark.parametrize("method", ["fest-grpo", "luffy"])
 def test_importance_weights_correct_for_an_engine_that_differs(workshop, monkeypatch, method):
     sample = TransformersEngine.sample
     monkeypatch.setattr(
