@@ -1,8 +1,12 @@
 """LoRA, through peft: adapters on the decoder's linear layers, and everything else frozen."""
 
+import copy
+import json
+import re
+import shutil
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,46 +15,89 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from ..errors import InputError, first_line
+from ..errors import InputError
 from ..recipe.schema import ModelSettings
-from .parts import decoder_layers
+from .loading import random_model
+from .miniature import own_logits, working_miniature
+from .parts import decoder_layers, forward_replaced
 
 _ADAPTER = "default"  # peft's name for the only one
+_ALL = "all-linear"
 _SLICE = 2**24  # values that are rounded at once
 
 
-def add_adapters(model: Any, settings: ModelSettings, seed: int) -> None:
+def layers_to_adapt(model: Any, targets: Sequence[str]) -> list[str]:
+    """By default all that can train an adapter. One that cannot is refused if it is named."""
+    linear, faults = linear_layers(model), working_miniature(model.config, _faults_of_adapters)[1]
+    sound = [name for name in linear if _alike(name) not in faults]
+    known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in sound))
+    for target in targets:
+        if not (named := [name for name in linear if is_target(name, [target])]):
+            raise InputError(f"model.lora_targets: {target} is none of the decoder's linear layers ({known})")
+        if target != _ALL and set(named).isdisjoint(sound):
+            cause = faults[_alike(named[0])]
+            raise InputError(
+                f"model.lora_targets: {target} cannot be adapted, since {cause}: choose among {known}"
+            )
+    if not sound:
+        raise InputError("model.lora_rank: none of the decoder's layers can train an adapter")
+    return [name for name in sound if is_target(name, targets)]
+
+
+def add_adapters(model: Any, layers: list[str], settings: ModelSettings, seed: int) -> None:
     """In place. The model computes what it did, and every rank draws the same adapters."""
     from peft import LoraConfig, inject_adapter_in_model
 
-    linear = linear_layers(model)
-    known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in linear))
-    for target in settings.lora_targets:
-        if not any(is_target(name, [target]) for name in linear):
-            raise InputError(f"model.lora_targets: {target} is none of the decoder's linear layers ({known})")
-    chosen = [name for name in linear if is_target(name, settings.lora_targets)]
     config = LoraConfig(
         r=settings.lora_rank,
         lora_alpha=settings.lora_alpha,  # type: ignore[arg-type]
-        target_modules=chosen,  # whole names: peft would take short ones to mean fused experts too
-        base_model_name_or_path=settings.path,
+        target_modules=layers,  # whole names: peft would take short ones to mean fused experts too
+        base_model_name_or_path=_hub_name(settings.path),
         task_type="CAUSAL_LM",
     )
     with torch.random.fork_rng([]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # that it has set this for GPT-2's layers
         torch.default_generator.manual_seed(seed % 2**64)
-        try:
-            inject_adapter_in_model(config, model, _ADAPTER)
-        except ValueError as error:
-            raise InputError(
-                f"peft refuses these layers ({first_line(error)}): choose model.lora_targets among {known}"
-            ) from None
-    if strange := adapted_layers(model).keys() ^ set(chosen):
+        inject_adapter_in_model(config, model, _ADAPTER)
+    if strange := adapted_layers(model).keys() ^ set(layers):
         raise InputError(
             f"peft adapts other layers than it is asked to, such as {min(strange)}: set model.lora_targets"
         )
-    config.target_modules = chosen  # which peft has shortened
+    config.target_modules = layers  # which peft has shortened
     model.eval()
+
+
+@torch.enable_grad()
+def _faults_of_adapters(model: Any) -> dict[str, str]:
+    """Of a miniature's layers. An adapter acts only when its layer is called, so each call goes to a twin."""
+    layers = linear_layers(model)
+    twins = copy.deepcopy(layers)
+    with ExitStack() as stack:
+        for name, layer in layers.items():
+            stack.enter_context(forward_replaced(layer, twins[name].forward))
+        own_logits(model, list(range(3, 20))).sum().backward()
+    called = {_alike(name) for name, twin in twins.items() if twin.weight.grad is not None}
+    faults = {
+        _alike(name): "the model does not go through that layer, so its adapter would get no gradient"
+        for name, layer in layers.items()
+        if layer.weight.grad is not None or _alike(name) not in called
+    }
+    for kind, name in {name.rpartition(".")[2]: name for name in layers}.items():
+        try:
+            add_adapters(random_model(model.config, "meta"), [name], ModelSettings(lora_rank=1), 0)
+        except ValueError:
+            faults |= {_alike(x): "peft refuses it" for x in layers if is_target(x, [kind])}
+    return faults
+
+
+def _alike(name: str) -> str:
+    """A layer's experts share one name: a miniature has few, and some are idle on a few tokens."""
+    return re.sub(r"(experts\.\D*)\d+", r"\1", name)
+
+
+def _hub_name(path: str | None) -> str | None:
+    """A folder's path is private, and its last part alone might name another model on the hub."""
+    return path if path and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", path) and not Path(path).exists() else None
 
 
 def linear_layers(model: Any) -> dict[str, Any]:
@@ -65,7 +112,7 @@ def linear_layers(model: Any) -> dict[str, Any]:
 
 
 def is_target(name: str, targets: Sequence[str]) -> bool:
-    return not targets or any(target == "all-linear" or name.endswith(f".{target}") for target in targets)
+    return not targets or any(target == _ALL or name.endswith(f".{target}") for target in targets)
 
 
 def adapted_layers(model: Any) -> dict[str, Any]:
@@ -120,3 +167,10 @@ def save_adapter(model: Any, masters: dict[str, Tensor], folder: Path) -> None:
     model.peft_config[_ADAPTER].save_pretrained(folder)
     tensors = {f"base_model.model.{name.replace(f'.{_ADAPTER}.', '.')}": x for name, x in masters.items()}
     save_file(tensors, folder / "adapter_model.safetensors")
+
+
+def copy_adapter(source: Path, folder: Path) -> None:
+    """Without the base model's folder, which earlier releases wrote into it."""
+    config = json.loads((path := shutil.copytree(source, folder) / "adapter_config.json").read_text())
+    config["base_model_name_or_path"] = _hub_name(config.get("base_model_name_or_path"))
+    path.write_text(json.dumps(config, indent=2, sort_keys=True))

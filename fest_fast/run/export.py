@@ -1,6 +1,5 @@
 """Makes a model's folder from a run's checkpoint, or from a model that the run has saved."""
 
-import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from torch import Tensor
 from ..data.tokens import Codec
 from ..errors import InputError, first_line
 from ..model.loading import load_as_stored, load_config, load_tokenizer
-from ..model.lora import add_adapters
+from ..model.lora import add_adapters, copy_adapter, linear_layers
 from ..model.saving import save_model
 from ..model.weights import Weights, hollow_copy
 from ..recipe.schema import ModelSettings
@@ -56,7 +55,8 @@ def write_model(snapshot: Snapshot, folder: Path, dtype: torch.dtype, base: str 
             for weight in frozen:  # as the run had them
                 weight.data = weight.data.to(getattr(torch, settings.dtype))
             if settings.lora_rank:
-                add_adapters(model, settings, recipe.seed)
+                adapted = {name.partition(".lora_")[0] for name in trained}
+                add_adapters(model, [x for x in linear_layers(model) if x in adapted], settings, recipe.seed)
             if strange := trained - dict(model.named_parameters()).keys():
                 raise InputError(f"{snapshot.path} has {min(strange)}, which {settings.path} lacks")
             with snapshot.explaining_damage():
@@ -65,7 +65,7 @@ def write_model(snapshot: Snapshot, folder: Path, dtype: torch.dtype, base: str 
     save = partial(save_model, tokenizer=tokenizer, stop_ids=stop_ids)
     weights.save(folder, save, dtype, rounds_at_random=bool(settings.lora_rank))
     if (adapter := snapshot.path / "adapter").is_dir():
-        shutil.copytree(adapter, folder / "adapter")
+        copy_adapter(adapter, folder / "adapter")
 
 
 def _read(folder: Path, model: Any, names: list[str], dtype: torch.dtype) -> dict[str, Tensor]:

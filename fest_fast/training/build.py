@@ -11,7 +11,7 @@ from ..methods.registry import find_method
 from ..metrics import Meter
 from ..model.family_check import traits_of
 from ..model.fused_model import FusedModel
-from ..model.lora import add_adapters
+from ..model.lora import add_adapters, layers_to_adapt
 from ..model.optimizer import Optimizer
 from ..model.policy import Policy
 from ..model.preflight import run_worst_case
@@ -40,7 +40,7 @@ def make_learner(recipe: Recipe, ranks: Ranks, model: Any, demos: Sequence[Promp
     plain, reference, unsharded = hollow_copy(model), None, None
     needs_reference = method.uses_reference or recipe.loss.kl_coef
     if recipe.model.lora_rank:
-        add_adapters(model, recipe.model, recipe.seed)
+        add_adapters(model, layers_to_adapt(model, recipe.model.lora_targets), recipe.model, recipe.seed)
     elif needs_reference:
         reference = _frozen_copy(model, fuse, ranks, dtype, optim)
     if optim.shard:

@@ -18,8 +18,10 @@ from fest_fast.cli import main
 from fest_fast.evaluation import start as evaluating
 from fest_fast.run import export as exporting
 from tests.families import save_family
-from tests.tiny import TEMPLATE, save_tiny
+from tests.tiny import TEMPLATE, save_tiny, save_with_own_head
 
+from .parts import tiny_learner
+from .replay import assert_replays
 from .runs import interrupted, weights
 from .test_resume import RELEASED, flip_a_bit
 from .test_sharding import needs_sharding, train_all
@@ -124,6 +126,40 @@ def test_adapters_need_the_weights_that_they_were_trained_on(workshop, tmp_path,
     assert_same(export(*arguments, "--model.path", moved), weights(run))
 
 
+@pytest.mark.parametrize("flags", ["", "--model.lora_rank 2"], ids=["full", "LoRA"])
+def test_a_head_of_its_own_under_a_config_that_says_tied_is_saved_as_untied(workshop, tmp_path, flags):
+    run = workshop.train(f"--steps 1 --model.path {save_with_own_head(tmp_path / 'model')}", flags)
+    assert_replays(run)
+    assert not torch.equal(weights(run)["lm_head.weight"], weights(run)["model.embed_tokens.weight"])
+    assert_same(export(run / "checkpoints/1", tmp_path / "out"), weights(run))
+    assert not says_tied(run / "final") and not says_tied(tmp_path / "out")
+    shutil.copy(tmp_path / "model/config.json", run / "final")  # as earlier releases left it
+    assert_same(export(run / "final", tmp_path / "mended"), weights(run))
+    assert not says_tied(tmp_path / "mended")
+
+
+def says_tied(folder):
+    return json.loads((folder / "config.json").read_text())["tie_word_embeddings"]
+
+
+def test_no_file_of_a_model_names_a_folder_of_the_users(workshop, tmp_path):
+    model = save_tiny(tmp_path / "private-model")
+    run = workshop.train(f"--steps 1 --model.lora_rank 2 --model.path {model}")
+    final = shutil.copytree(run / "final", tmp_path / "final")
+    config = json.loads((path := run / "final/adapter/adapter_config.json").read_text())
+    path.write_text(json.dumps(config | {"base_model_name_or_path": str(model)}))  # as releases wrote it
+    exports = [fest_fast.export(run / x, tmp_path / x[0]) for x in ("final", "checkpoints/1")]
+    for folder in (final, *exports):
+        files = [path for path in folder.rglob("*") if path.is_file()]
+        assert folder / "adapter/adapter_config.json" in files
+        assert not [path for path in files if str(tmp_path).encode() in path.read_bytes()]
+
+
+def test_an_adapter_names_a_base_that_is_on_the_hub():
+    learner = tiny_learner(model__lora_rank=1, model__path="Qwen/Qwen2.5-0.5B")
+    assert learner.policy.model.peft_config["default"].base_model_name_or_path == "Qwen/Qwen2.5-0.5B"
+
+
 def test_small_adapters_are_not_rounded_away_in_bf16(workshop, tmp_path, monkeypatch):
     model = save_tiny(tmp_path / "model")
     AutoModelForCausalLM.from_pretrained(model, dtype=torch.bfloat16).save_pretrained(model)
@@ -197,6 +233,7 @@ def test_transformers_4_and_5_read_the_same_model(workshop, tmp_path):
         f"{save_tiny(tmp_path / 'qwen', 'qwen3', rope_parameters=yarn)} --model.lora_rank 2",
         save_tiny(tmp_path / "gemma", "gemma3_text", rope_parameters=local, layer_types=list(layers)),
         save_family(tmp_path / "experts", "qwen3_moe"),
+        save_with_own_head(tmp_path / "head"),
         "HuggingFaceTB/SmolLM2-135M-Instruct --model.rope_theta 40000 --model.lora_rank 1 --method sft",
     ]
     folders = []

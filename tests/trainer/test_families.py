@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.models.qwen3_moe import modeling_qwen3_moe
 
-from fest_fast import evaluate
+from fest_fast import evaluate, export
 from fest_fast.cli import main
 from fest_fast.errors import InputError
 from fest_fast.model.family_check import traits_of
@@ -15,11 +17,13 @@ from fest_fast.model.loading import load_as_stored, load_model, paper_config
 from fest_fast.model.packing import micro_batches, side_by_side
 from fest_fast.plan.shape import Shape
 from fest_fast.records import Trace
-from tests.families import FAMILIES, save_family
+from tests.families import BALANCED, EXPERTS, FAMILIES, save_family
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
 
 from .parts import tiny_learner
 from .replay import LOUD, assert_replays
+from .runs import assert_same_weights, json_lines, weights
+from .test_sharding import needs_sharding
 
 SHORT = "--steps 1 --rollout.prompts 2 --rollout.demo_prompts 2 --optim.lr 1e-3 --checkpoint.every 0"
 SHORT += " --optim.adam_eps 1e-5"  # a bias on the keys has no gradient, and Adam would magnify its rounding
@@ -60,10 +64,63 @@ def test_adapters_leave_fused_experts_alone_and_load_in_peft(workshop, tmp_path,
     assert not [name for name, _ in adapted.named_parameters() if ".experts." in name and "lora" in name]
 
 
-def test_layers_that_peft_refuses_are_named(workshop, tmp_path, capsys):
+def test_adapters_go_only_where_they_train_and_any_other_is_refused_by_name(workshop, tmp_path, capsys):
     flags = f"{SHORT} --model.path {save_family(tmp_path / 'model', 'mamba')} --model.lora_rank 2"
-    assert "choose model.lora_targets among in_proj" in workshop.refusal(capsys, flags)
-    assert_replays(workshop.train(flags, "--model.lora_targets in_proj x_proj"))
+    for target, cause in (("dt_proj", "would get no gradient"), ("out_proj", "peft refuses it")):
+        message = workshop.refusal(capsys, flags, f"--model.lora_targets in_proj {target}")
+        assert (
+            f"{target} cannot be adapted" in message and f"{cause}: choose among in_proj, x_proj" in message
+        )
+    assert_replays(named := workshop.train(flags, "--model.lora_targets in_proj x_proj", out="named"))
+    assert_same_weights(run := workshop.train(flags), named)
+    adapters = load_file(run / "final/adapter/adapter_model.safetensors")
+    assert len(adapters) == 8 and all(weight.any() for weight in adapters.values())
+
+
+def test_a_checkpoint_with_an_adapter_that_never_trained_still_opens(workshop, tmp_path, monkeypatch):
+    flags = f"{SHORT} --model.path {save_family(tmp_path / 'model', 'mamba')} --model.lora_rank 2"
+    with monkeypatch.context() as earlier_release:
+        layers = [f"backbone.layers.{n}.mixer.{x}_proj" for n in (0, 1) for x in ("in", "x", "dt")]
+        earlier_release.setattr("fest_fast.training.build.layers_to_adapt", lambda *_: layers)
+        run = workshop.train(flags, "--checkpoint.every 1")
+    exported = load_file(export(run / "checkpoints/1", tmp_path / "out") / "model.safetensors")
+    torch.testing.assert_close(exported, weights(run), rtol=0, atol=0)
+    assert len(json_lines(workshop.train(flags, "--steps 2") / "metrics.jsonl")) == 2
+
+
+@pytest.mark.parametrize(
+    ("family", "flags"),
+    [
+        ("qwen3_moe", "--method sft"),
+        ("qwen3_moe", "--method fest-dpo --optim.micro_batch_tokens 1 --log.term_grad_norms true"),
+        ("qwen3_moe", "--method grpo --loss.entropy_coef 0 --loss.keep_tied 0.5 --rollout.prompts 8"),
+        ("qwen3_moe", "--method relift --loss.queue_size 1 --rollout.demo_prompts 6"),
+        ("qwen3_moe", "--model.lora_rank 2 --model.lora_targets q_proj v_proj"),
+        ("gpt_oss", "--optim.recompute_above 0"),  # padded
+        pytest.param("qwen3_moe", "--model.compile true --optim.recompute_above 20", marks=pytest.mark.slow),
+    ],
+)
+def test_a_routers_loss_is_the_models_own_on_each_sequence(workshop, tmp_path, capsys, family, flags):
+    model = save_family(tmp_path / "model", family, **BALANCED | {"router_aux_loss_coef": 0.7})
+    assert_replays(workshop.train(SHORT, f"--model.path {model}", flags))
+    assert "auxiliary loss is added with weight 0.7" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("shard", ["false", pytest.param("true", marks=needs_sharding)])
+def test_a_routers_loss_is_the_same_on_two_ranks(workshop, tmp_path, shard):
+    model = save_family(tmp_path / "model", "qwen3_moe")
+    flags = f"--model.path {model} --optim.shard {shard} --loss.entropy_coef 0 --optim.micro_batch_tokens 30"
+    result = workshop.launch(SHORT, flags, "--rollout.prompts 6", ranks=2, CUDA_VISIBLE_DEVICES="")
+    assert result.returncode == 0, result.stderr
+    assert_replays(workshop.folder / "run")
+
+
+def test_a_routers_loss_is_added_only_if_asked_for_and_one_of_another_form_is_refused(monkeypatch):
+    assert not traits_of(tiny_model("qwen3_moe", **EXPERTS, router_aux_loss_coef=0.3).config).router_coef
+    own = modeling_qwen3_moe.load_balancing_loss_func
+    monkeypatch.setattr(modeling_qwen3_moe, "load_balancing_loss_func", lambda *given: own(*given) ** 2)
+    with pytest.raises(InputError, match="auxiliary loss is not the usual one"):
+        traits_of(tiny_model("qwen3_moe", **EXPERTS, **BALANCED | {"router_aux_loss_coef": 1e-3}).config)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -35,6 +35,7 @@ def test_a_method_with_lora_follows_its_formula(workshop, method):
 
 def test_adamws_settings_and_the_warm_up_replay(workshop):
     flags = "--optim.warmup_steps 2 --optim.adam_betas 0.5 0.9 --optim.adam_eps 1e-3 --steps 4 --method grpo"
+    flags += " --optim.final_lr 1e-3"
     assert [line["lr"] for line in assert_replays(workshop.train(flags))] == pytest.approx(
         [1.5e-3, 3e-3, 3e-3, 2e-3]
     )
