@@ -193,9 +193,9 @@ class Memory:
 
     @property
     def _per_token(self) -> int:
-        return self.shape.layers * self.shape.layer_activation_bytes(
-            self.value_size, self.recipe.model.layers == "liger"
-        )
+        shape, size = self.shape, self.value_size
+        layer = shape.layer_activation_bytes(size, self.recipe.model.layers == "liger")
+        return shape.layers * layer + shape.score_bytes(size, self._longest)
 
     @property
     def _longest(self) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..model.family_check import traits_of
 from ..model.loading import layer_settings, random_model
 from ..model.lora import is_target, linear_layers
 from ..model.parts import decoder_layers
@@ -24,6 +25,7 @@ class Shape:
     linear_widths: dict[str, int]  # inputs plus outputs of each linear layer in the decoder
     active_parameters: int  # of all layers, with only the experts that one token goes through
     attention_layers: int
+    eager_heads: int  # of each attention layer, if it keeps the score of every pair of tokens
 
     @staticmethod
     def of(config: Any) -> "Shape":
@@ -55,6 +57,7 @@ class Shape:
             attention_layers=sum(
                 not re.search("linear|mamba|conv|recurrent|mlp|moe", kind) for kind in kinds
             ),
+            eager_heads=heads * (traits_of(config).attention == "eager"),
         )
 
     def layer_activation_bytes(self, size: int, liger: bool) -> int:
@@ -65,6 +68,10 @@ class Shape:
         return norm * normed + size * (
             2 * self.width + 5 * self.query_width + (3 if liger else 4) * self.mlp_width
         )
+
+    def score_bytes(self, size: int, length: int) -> int:
+        """What all layers keep for one token: its scores capped, and its weights in fp32 and as used."""
+        return self.attention_layers * self.eager_heads * length * (size + 4 + size * (size < 4))
 
     def adapter_parameters(self, rank: int, targets: Sequence[str]) -> int:
         return rank * sum(width for name, width in self.linear_widths.items() if is_target(name, targets))

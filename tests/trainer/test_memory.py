@@ -49,6 +49,17 @@ def test_the_estimate_of_activations_is_what_autograd_keeps(family, dtype, size)
     assert kept_bytes(model, 64, recompute_above=0) < 0.1 * estimate
 
 
+@pytest.mark.parametrize(("dtype", "size"), [("float32", 4), ("bfloat16", 2)])
+def test_the_estimate_counts_the_scores_that_eager_attention_keeps(dtype, size):
+    model = tiny_model("gemma2")
+    shape = Shape.of(model.config)
+    estimate = 1024 * (2 * shape.layer_activation_bytes(size, liger=False) + shape.score_bytes(size, 512))
+    learner = tiny_learner(model, method="grpo", model__dtype=dtype)
+    learner.optimizer.zero_gradient()
+    assert kept_bytes(learner.policy.fused, 1024, recompute_above=1024) == pytest.approx(estimate, rel=0.1)
+    assert not Shape.of(tiny_model().config).score_bytes(size, 512)
+
+
 @pytest.fixture
 def scarce_memory(monkeypatch):
     """Has chosen passes with gradient fail as a GPU's allocator would. Returns the sizes that were tried."""

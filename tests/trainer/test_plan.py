@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
+from transformers import AutoConfig
 
 from fest_fast.cli import main
 from fest_fast.model.loading import paper_config, random_model
@@ -91,6 +92,14 @@ def test_a_7b_model_fits_one_gh200_by_using_the_host(capsys, tmp_path):
     assert "7.62B" in text and "It fits" in text and "offload_optimizer = true" in text
     text = plan(capsys, "--device", "gh200", model, "--optim.offload_optimizer", "false")
     assert "does not fit" in text and "It would with\n  optim.offload_optimizer = true\n" in text
+
+
+def test_a_model_with_eager_attention_is_told_that_long_sequences_do_not_fit(capsys, tmp_path):
+    AutoConfig.for_model("gemma2", num_hidden_layers=2, max_position_embeddings=2**16).save_pretrained(
+        tmp_path
+    )
+    assert "It fits" in plan(capsys, "--model.path", tmp_path)
+    assert "does not fit" in plan(capsys, "--model.path", tmp_path, "--rollout.max_tokens", 40_000)
 
 
 def test_a_32b_model_does_not_fit(capsys, tmp_path):
