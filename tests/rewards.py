@@ -15,6 +15,10 @@ def starts_right(response, answer):
     return response.split()[:1] == [answer]
 
 
+def starts_as_in_row(response, answer, row):
+    return starts_right(response, row["first"])
+
+
 def obey(response, answer):
     """Does what the response says."""
     print("noise")

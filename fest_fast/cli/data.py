@@ -5,7 +5,8 @@ import json
 import os
 import sys
 from argparse import ArgumentParser, Namespace
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from ..recipe.files import checked
@@ -54,33 +55,31 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from ..data.cells import Chat
+    from ..data.cells import chat_column
     from ..data.examples import joined, read_source, require_named
     from ..data.sources import each_source
+    from ..verifier.grader import Grader
     from .data_report import measure, report
-    from .demo_check import reads_rows
 
     recipe = _recipe(options)
-    read = partial(read_source, settings=recipe.data, with_rows=reads_rows(recipe.reward))
-    reading = joined([read(path) for path in each_source(options.file)])
-    require_named({", ".join(options.file): reading}, recipe.data, ["problem", "answer", "demo"])
-    evaluations = {name: read(name).examples for name in each_source(options.eval)}
-    measured = measure(reading, recipe, _codec(recipe) if options.model else None)
-    if options.json:
-        for example in measured.examples:
-            row = {"problem": example.problem, "answer": example.answer, "demo": example.demo}
-            print(
-                json.dumps(
-                    row
-                    | ({"messages": example.problem.messages} if isinstance(example.problem, Chat) else {})
-                )
-            )
-        print(*measured.counts, sep="\n", file=sys.stderr)
-        return 0
-    if isinstance(sys.stdout, io.TextIOWrapper):  # for a terminal that is not UTF-8
-        sys.stdout.reconfigure(errors="backslashreplace")
-    for line in report(reading, measured, evaluations, recipe):
-        print(printable(line), flush=True)
+    with ExitStack() as stack:
+        grader = cache(lambda: stack.enter_context(Grader(recipe.reward)))  # most files never need one
+        with_rows = ":" in recipe.reward.function and grader().reads_rows
+        read = partial(read_source, settings=recipe.data, with_rows=with_rows)
+        reading = joined([read(path) for path in each_source(options.file)])
+        require_named({", ".join(options.file): reading}, recipe.data, ["problem", "answer", "demo"])
+        evaluations = {name: read(name).examples for name in each_source(options.eval)}
+        measured = measure(reading, recipe, _codec(recipe) if options.model else None, grader)
+        if options.json:
+            for example in measured.examples:
+                row = {"problem": example.problem, "answer": example.answer, "demo": example.demo}
+                print(json.dumps(row | chat_column(example.problem)))
+            print(*map(printable, measured.counts), sep="\n", file=sys.stderr)
+            return 0
+        if isinstance(sys.stdout, io.TextIOWrapper):  # for a terminal that is not UTF-8
+            sys.stdout.reconfigure(errors="backslashreplace")
+        for line in report(reading, measured, evaluations, grader):
+            print(printable(line), flush=True)
     return 0
 
 

@@ -1,16 +1,18 @@
 """What `fest-fast data` says about a file."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from textwrap import indent
 from typing import TYPE_CHECKING
 
-from ..data.examples import Example, Reading, problem_key
+from ..data.demos import demo_faults
+from ..data.examples import Example, Reading, problem_key, question_key
 from ..data.rows import quoted
 from ..data.stops import shortened_demos, up_to_stop
 from ..recipe.schema import Recipe
-from .demo_check import check_demos
+from ..verifier.grader import Grader
+from .demo_check import check_demos, gold_and_ending
 
 if TYPE_CHECKING:
     from ..data.tokens import Codec
@@ -29,13 +31,11 @@ class Measured:
     counts: list[str]
 
 
-def measure(reading: Reading, recipe: Recipe, codec: "Codec | None") -> Measured:
+def measure(
+    reading: Reading, recipe: Recipe, codec: "Codec | None", grader: Callable[[], Grader]
+) -> Measured:
     examples, left_out = reading.examples, f"left out {reading.unanswered:,} rows with no answer"
-    notes = [*reading.notes, *shortened_demos((e.demo for e in examples), recipe.rollout.stop)]
     if codec is None:
-        examples = [
-            replace(e, demo=up_to_stop(e.demo, recipe.rollout.stop)) if e.demo else e for e in examples
-        ]
         prompts, demos = [len(e.problem) for e in examples], [len(e.demo) for e in examples]
     else:
         longest_prompt, longest_demo = recipe.data.max_prompt_tokens, recipe.rollout.max_tokens
@@ -51,8 +51,17 @@ def measure(reading: Reading, recipe: Recipe, codec: "Codec | None") -> Measured
             f"over {longest_demo:,} tokens"
         )
         examples = [replace(e, demo="") if demo > longest_demo else e for e, demo in fitting]
+    faults = demo_faults(examples, recipe, grader, codec)
+    notes = [
+        f"passed over {count:,} demos {fault}, such as {gold_and_ending(examples[faults.index(fault)])}"
+        for fault, count in Counter(filter(None, faults)).items()
+    ]
+    examples = [replace(e, demo="") if fault else e for e, fault in zip(examples, faults, strict=True)]
+    notes += shortened_demos((e.demo for e in examples), stop := recipe.rollout.stop)
+    if stop and codec is None:
+        examples = [replace(e, demo=up_to_stop(e.demo, stop)) for e in examples]
     count = f"{len(examples):,} examples, {sum(bool(e.demo) for e in examples):,} with a demo; {left_out}"
-    return Measured(examples, prompts, [n for n in demos if n], codec, [count, *notes])
+    return Measured(examples, prompts, [n for n in demos if n], codec, [count, *reading.notes, *notes])
 
 
 def _demo_length(example: Example, codec: "Codec", longest: int) -> int:
@@ -62,7 +71,7 @@ def _demo_length(example: Example, codec: "Codec", longest: int) -> int:
 
 
 def report(
-    reading: Reading, measured: Measured, evaluations: dict[str, list[Example]], recipe: Recipe
+    reading: Reading, measured: Measured, evaluations: dict[str, list[Example]], grader: Callable[[], Grader]
 ) -> Iterator[str]:
     """Line by line, so that the slow part, which is last, holds up nothing."""
     examples, unit = measured.examples, "tokens" if measured.codec else "characters"
@@ -77,10 +86,8 @@ def report(
     answers = _answers_by_problem(examples)
     yield from _section("Repeats", _repeats(answers, len(examples)))
     for name, others in evaluations.items():
-        yield from _section(f"Overlap with {name}", _overlap(answers, others))
-    yield from _section(
-        "Verifier", check_demos([e for e in examples if e.demo], recipe.reward, measured.codec)
-    )
+        yield from _section(f"Overlap with {name}", _overlap(examples, others))
+    yield from _section("Verifier", check_demos([e for e in examples if e.demo], grader, measured.codec))
 
 
 def _section(title: str, lines: Sequence[str]) -> list[str]:
@@ -137,8 +144,10 @@ def _repeats(answers: dict[str, list[str]], count: int) -> list[str]:
     return lines
 
 
-def _overlap(answers: dict[str, list[str]], others: list[Example]) -> list[str]:
-    theirs = _answers_by_problem(others)
-    shared = [problem for problem in theirs if problem in answers]
-    example = f", such as {quoted(shared[0])}" if shared else ""
+def _overlap(examples: list[Example], others: list[Example]) -> list[str]:
+    ours, theirs = (dict.fromkeys(question_key(e.problem) for e in each) for each in (examples, others))
+    shared = [problem for problem in theirs if problem in ours]
+    example = (
+        f", such as {quoted(shared[0])}: with it in eval.files, training leaves them out" if shared else ""
+    )
     return [f"{len(shared):,} of its {len(theirs):,} problems are also here{example}"]

@@ -1,13 +1,14 @@
 """Runs the reward on a file's demos, for `fest-fast data`."""
 
 import random
+from collections.abc import Callable
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from ..data.demos import can_grade
 from ..data.examples import Example
 from ..data.rows import quoted
 from ..errors import RunError
-from ..recipe.schema import RewardSettings
 from ..records import Verdict, mean_parts
 from ..verifier.advice import failures, right_at_warning
 from ..verifier.grader import Grader
@@ -18,22 +19,18 @@ if TYPE_CHECKING:
 _GRADED_AT_MOST = 5000
 
 
-def reads_rows(reward: RewardSettings) -> bool:
-    if ":" not in reward.function:
-        return False
-    with Grader(reward) as grader:
-        return grader.reads_rows
+def gold_and_ending(example: Example) -> str:
+    return f"gold {quoted(example.answer)}, demo ending {example.demo[-60:]!r}"
 
 
-def check_demos(worked: list[Example], reward: RewardSettings, codec: "Codec | None") -> list[str]:
+def check_demos(worked: list[Example], grader: Callable[[], Grader], codec: "Codec | None") -> list[str]:
     if not worked:
         return []
     some = worked if len(worked) <= _GRADED_AT_MOST else random.Random(0).sample(worked, _GRADED_AT_MOST)
     try:
-        with Grader(reward) as grader:
-            if not codec and "response_ids" in grader.wants and not grader.is_batched:
-                return ["the demos were not graded: the reward asks for response_ids, so pass --model"]
-            verdicts = _grade(some, grader, codec)
+        if not can_grade(grader(), codec):
+            return ["the demos were not graded: the reward asks for response_ids, so pass --model"]
+        verdicts = _grade(some, grader(), codec)
     except RunError as error:  # the rest of the report is of use on a machine that cannot train
         return [f"the demos were not graded: {error}"]
     failed = [example for example, verdict in zip(some, verdicts, strict=True) if not verdict.correct]
@@ -47,11 +44,9 @@ def check_demos(worked: list[Example], reward: RewardSettings, codec: "Codec | N
     undecided, reason = failures(verdicts)
     if undecided:
         lines.append(f"{undecided:,} of the others got no verdict, most often with: {reason}")
-    lines += [f"fails: gold {quoted(e.answer)}, demo ending {e.demo[-60:]!r}" for e in failed[:3]]
+    lines += [f"fails: {gold_and_ending(example)}" for example in failed[:3]]
     if failed:
-        lines.append(
-            f"warning: the reward fails {len(failed):,} of the demos, which training would still imitate"
-        )
+        lines.append(f"warning: the reward fails {len(failed):,} of the demos that state no wrong answer")
     if len(failed) == len(some) and (warning := right_at_warning(min(rewards), max(rewards), 0)):
         lines.append(warning)
     return lines

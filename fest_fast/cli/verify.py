@@ -50,7 +50,7 @@ def _verify(path: str | Path, recipe: Recipe) -> None:
     if not rows:
         raise InputError(f"{path} has no rows")
     # No row is refused or left out for what only training would mind.
-    data = replace(recipe.with_cleaning_chosen().data, template="none", skip_answers=())
+    data = replace(recipe.with_cleaning_chosen().data, skip_answers=())
     with Grader(recipe.reward) as grader:
         responses, golds, asked = [], {}, _as_in_training(rows, data, str(path))
         for number, row in rows.items():
@@ -101,7 +101,7 @@ def _as_in_training(rows: dict[int, Row], data: DataSettings, name: str) -> dict
         if text or row.keys() & options.names:
             rest = {key: cell for key, cell in row.items() if key not in (*problem.names, *demo.names)}
             asked.append(rest | {"problem": text or "?", "row number": number})
-    examples = read_in_memory(asked, data, name, with_rows=True).examples if asked else []
+    examples = read_in_memory(asked, data, name, with_rows=True, to_ask=False).examples if asked else []
     return {pickle.loads(example.row)["row number"]: example for example in examples if example.answer}
 
 

@@ -9,6 +9,7 @@ from collections.abc import Container
 from typing import Any
 
 from ..errors import InputError, first_line
+from ..escapes import as_typed
 from .rows import quoted
 
 DIALOGUES = ["messages", "conversations"]  # the columns that hold both a problem and its demo
@@ -37,6 +38,15 @@ class Chat(str):
         chat = cls("\n\n".join(turns))
         chat.messages, chat.lost_system = messages, lost_system
         return chat
+
+
+def messages_of(problem: str) -> list[dict[str, Any]]:
+    return problem.messages if isinstance(problem, Chat) else [{"role": "user", "content": problem}]
+
+
+def chat_column(problem: str) -> dict[str, Any]:
+    """For a file that is written: beside the problem as text, what lets a chat be read back as one."""
+    return {"messages": problem.messages} if isinstance(problem, Chat) else {}
 
 
 def last_turn(problem: str) -> str:
@@ -146,11 +156,11 @@ def literal(text: str) -> Any:
     """A list or an object that was written out as JSON, as Python or by numpy."""
     try:
         if "'" not in text.partition('"')[0]:
-            return json.loads(text)
+            return as_typed(json.loads(text))
     except (ValueError, RecursionError):
         pass  # Python, too, opens with " where a string has an apostrophe
     try:
         with warnings.catch_warnings(action="ignore"):  # of LaTeX's backslashes, which Python keeps
-            return ast.literal_eval(_ITEM_END.sub(lambda item: item[1] + "," * bool(item[2]), text))
+            return as_typed(ast.literal_eval(_ITEM_END.sub(lambda item: item[1] + "," * bool(item[2]), text)))
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError) as error:
         raise InputError(f"{quoted(text)} is neither JSON nor Python: {first_line(error)}") from None

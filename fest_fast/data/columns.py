@@ -1,13 +1,16 @@
 """Finds the column that holds each field of an example, under the recipe's names or the usual ones."""
 
+import hashlib
 import pickle
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import InputError
+from ..escapes import as_typed
 from ..recipe.schema import DataSettings
 from .cells import DIALOGUES, demo_text, is_missing, problem_text, table_cell
 from .golds import Gold, read_gold, read_gold_as_written
@@ -55,7 +58,7 @@ class Column(NamedTuple):
         return ", ".join(self.names)
 
 
-def fields_of(settings: DataSettings, as_released: bool = False) -> list[Field]:
+def fields_of(settings: DataSettings) -> list[Field]:
     """The problem, the answer, the demo, the options and the benchmark."""
     problem, answer, demo = (
         [column_name(name) for name in setting.split(",") if name.strip()]
@@ -82,38 +85,51 @@ def fields_of(settings: DataSettings, as_released: bool = False) -> list[Field]:
         Field(
             "demo",
             demo,
-            without(_DEMO, problem + answer + ["generations"] * as_released),
+            without(_DEMO, problem + answer),
             partial(demo_text, sure=demo + _DEMO[0]),
         ),
-        Field("options", [], [["options", "choices"]], lambda cell, _: read_options(cell, as_released)),
+        Field("options", [], [["options", "choices", "endings"]], lambda cell, _: read_options(cell)),
         Field("benchmark", [], [["data_source", "benchmark"]], benchmark),
     ]
 
 
 class Sheet:
-    """A source's rows that are not blank, by number. Only the cells under `wanted` names are kept."""
+    """A source's rows that are not blank, by number. Only the cells under `wanted` names are kept.
+
+    `prepare` may change a row, and returns why it is left out, or "".
+    """
 
     def __init__(
-        self, name: str, rows: Rows, wanted: set[str], with_rows: bool, prepare: Callable[[Row], None]
+        self,
+        name: str,
+        rows: Rows,
+        wanted: Callable[[str], bool],
+        with_rows: bool,
+        prepare: Callable[[Row], str],
     ) -> None:
         self.name, self.separator = name, ""  # only CSV has a separator
         self.rows: dict[int, Row] = {}
         self.headings: dict[str, str] = {}  # all of them, in order, each with its spelling
         self.first_rows: list[Row] = []  # with every cell
         self.whole: list[bytes] = []  # `with_rows`: each as written, pickled to be small
+        self.left_out = Counter[str]()
+        self.digest = hashlib.sha256()  # of the cells as they are written, whatever is made of them
         for number, cells in rows:
             if all(is_missing(cell) or cell == "" for cell in cells.values()):
                 continue
             self.separator = cells.separator if isinstance(cells, TableRow) else ""
-            if with_rows:
-                self.whole.append(pickle.dumps(dict(cells)))
+            self.digest.update(ascii(cells).encode())
             row = {column_name(heading): cell for heading, cell in cells.items()}
             if not row.keys() <= self.headings.keys():
                 self.headings |= {column_name(heading): heading.strip() for heading in cells}
             gather_options(row)
-            prepare(row)
+            if reason := prepare(row):
+                self.left_out[reason] += 1
+                continue
+            if with_rows:
+                self.whole.append(pickle.dumps(dict(cells)))
             self.first_rows += [row] * (len(self.rows) < _FIRST_ROWS)
-            self.rows[number] = {key: cell if key in wanted else None for key, cell in row.items()}
+            self.rows[number] = {key: as_typed(cell) if wanted(key) else None for key, cell in row.items()}
         self._keys = set[str]().union(*self.rows.values())
 
     def has(self, name: str) -> bool:

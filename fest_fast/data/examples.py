@@ -2,23 +2,37 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
 from ..errors import InputError
 from ..labels import option_key, split_label
 from ..notation import plain_notation
 from ..recipe.schema import DataSettings, Named
-from .cells import Chat, last_turn, with_last_turn
-from .columns import NOT_TEXT, Column, Sheet, fields_of
+from .cells import Chat, last_turn, messages_of, with_last_turn
+from .columns import NOT_TEXT, Column, Field, Sheet, fields_of
 from .files import memory_rows, read_rows
 from .golds import Gold, gold_in_solution, read_gold
-from .options import Options, gold_letters, letter_among, options_in, with_options
-from .problems import add_bodies, check_prompts, columns_in, formatted, keep_right_traces, unused_text
-from .rows import Rows, bad_row
+from .marks import drop_marked_wrong, is_evidence, keep_right_traces, require_no_other_gold
+from .options import Options, gold_letters, letter_among, names_several, options_in, with_options
+from .problems import (
+    PARTS_OF_A_PROBLEM,
+    cannot_be_asked,
+    columns_in,
+    prepare_problem,
+    unused_text,
+    whole_problems,
+)
+from .rows import Row, Rows, bad_row
 from .table_rows import check_answer_cells
 
+_SKIPPED, _PLACEHOLDER = (
+    "whose gold is in data.skip_answers",
+    'whose gold says that there is none, as "N/A" does',
+)
+_NO_OPTION = "whose gold names none of their options"
 _LONGEST_BARE_ANSWER = 200
 _NO_ANSWER = re.compile(
     r"(?:n/a|nan|null|tbd|todo|omitted|see (?:the )?(?:solution|proof|above|below)|\?+|-{2,}|"
@@ -42,11 +56,13 @@ class Reading:
     """A file's examples, and what the user should know of how they were found."""
 
     examples: list[Example]
-    unanswered: int  # rows left out
+    unanswered: int  # rows left out for want of a gold; the notes count any others
     columns: dict[str, str] = field(default_factory=dict)  # where each part came from
     headings: tuple[str, ...] = ()  # all that the file has
     lacks_named: tuple[str, ...] = ()  # parts whose column in the recipe is not in this file
     notes: tuple[str, ...] = ()
+    rows: int = 0  # with those left out
+    digest: str = field(default="", compare=False)  # of the rows, however they are read
 
 
 def problem_key(problem: str) -> str:
@@ -54,30 +70,33 @@ def problem_key(problem: str) -> str:
     return " ".join(unicodedata.normalize("NFC", problem).split())
 
 
-def read_examples(path: str, settings: DataSettings | None = None) -> tuple[list[Example], int]:
-    """The examples, repeats included, and how many rows were left out for want of an answer."""
-    reading = read_source(path, settings)
-    return reading.examples, reading.unanswered
+def question_key(problem: str) -> str:
+    """Equal for one question under any system message."""
+    return problem_key(" ".join(turn["content"] for turn in messages_of(problem) if turn["role"] != "system"))
 
 
-def read_source(
-    path: str, settings: DataSettings | None = None, with_rows: bool = False, as_released: bool = False
-) -> Reading:
+def read_source(path: str, settings: DataSettings | None = None, with_rows: bool = False) -> Reading:
     """A file that lacks a column named in `settings` is read by the usual names: see `require_named`.
 
-    `with_rows` is for a reward that reads each example's row, and so needs no gold. `as_released` gives the
-    examples of the last release, for the runs that it began: whatever changes an example must heed it.
+    `with_rows` is for a reward that reads each example's row, and so needs no gold.
     """
     if isinstance(path, Named):
         return read_in_memory(path.value, settings, path, with_rows)
-    return _read(path, partial(read_rows, path), settings or DataSettings(), with_rows, as_released)
+    return _read(path, partial(read_rows, path), settings or DataSettings(), with_rows)
 
 
 def read_in_memory(
-    rows: object, settings: DataSettings | None = None, name: str = "the rows", with_rows: bool = False
+    rows: object,
+    settings: DataSettings | None = None,
+    name: str = "the rows",
+    with_rows: bool = False,
+    to_ask: bool = True,
 ) -> Reading:
-    """A list of dicts or a `datasets.Dataset`, read as a file of them would be. Messages call it `name`."""
-    return _read(name, lambda _: memory_rows(rows, name), settings or DataSettings(), with_rows)
+    """A list of dicts or a `datasets.Dataset`, read as a file of them would be. Messages call it `name`.
+
+    Unless they are `to_ask` of a model, no row is left out for what only that would mind.
+    """
+    return _read(name, lambda _: memory_rows(rows, name), settings or DataSettings(), with_rows, to_ask)
 
 
 def require_named(readings: dict[str, Reading], settings: DataSettings, parts: Sequence[str]) -> None:
@@ -102,6 +121,8 @@ def joined(readings: Sequence[Reading]) -> Reading:
         tuple(dict.fromkeys(heading for reading in readings for heading in reading.headings)),
         tuple(part for part in readings[0].lacks_named if all(part in x.lacks_named for x in readings)),
         tuple(_counted(note, readings) for note in dict.fromkeys(n for x in readings for n in x.notes)),
+        sum(reading.rows for reading in readings),
+        " ".join(reading.digest for reading in readings),
     )
 
 
@@ -115,78 +136,105 @@ def _read(
     rows_under: Callable[[list[str]], Rows],
     settings: DataSettings,
     with_rows: bool,
-    as_released: bool = False,
+    to_ask: bool = True,
 ) -> Reading:
-    fields = fields_of(settings, as_released)
-    names = [*(name for each in fields[:3] for name in each.names), *columns_in(settings.problem_format)]
-    known = [key for name in names for key in (name, name.partition(".")[0])]
-    wanted = {*known, *fields[3].names, *fields[4].names}
-    prepare = (lambda _: None) if as_released else partial(keep_right_traces, names=fields[2].named)
-    sheet = Sheet(name, rows_under(known), wanted | {"body"}, with_rows, prepare)
-    if not sheet.rows:
-        raise InputError(f"{name} has no rows")
-    built = formatted(sheet, fields[0], settings.problem_format)
-    _require_problems(sheet, problem := built or sheet.column(fields[0]))
+    fields = fields_of(settings)
+    sheet, wanted = _sheet(name, rows_under, fields, settings, with_rows, to_ask)
+    problem, of_problems = whole_problems(sheet, fields[0], settings, fields[1].named + fields[2].named)
     fields[2] = fields[2]._replace(read=partial(fields[2].read, asked_in=problem.names))  # type: ignore[call-arg]
     answer, demo, options, benchmark = map(sheet.column, fields[1:])
-    notes = _notes(sheet, problem, answer, options)
-    lacks_named = [c.field.title for c in (problem, answer, demo) if c.field.named and not c.is_named]
-    if settings.problem_format and not built:
-        lacks_named.append("format")
-        notes.append(f"warning: it lacks a column of data.problem_format, so the problem is {problem} alone")
-    if not as_released:
-        notes += add_bodies(sheet, problem) + check_prompts(name, problem.values, settings)
+    notes = _notes(sheet, problem, answer, options) + of_problems
+    if wrong := to_ask and drop_marked_wrong(sheet, demo, answer):
+        notes.append(f"passed over {wrong:,} demos that are marked wrong or cut off")
     golds = _golds(sheet, answer, demo)
     demos, demos_from = _demos(demo, answer, golds)
     rows = zip(problem.values, golds, demos, benchmark.values, strict=True)
     examples = [
         Example(_plain(text), gold.answer, worked, source or "") for text, gold, worked, source in rows
     ]
-    notes += _add_options(examples, options.values, list(sheet.rows), as_released)
-    if not as_released:
-        taken = wanted - {"input", "instruction"} | {*problem.names}
-        notes += unused_text(sheet, problem, [example.problem for example in examples], taken)
+    unmatched, of_options = _add_options(examples, options.values)
+    taken = wanted - {"input", "instruction"} | {*problem.names}
+    shown = [(example.problem, example.answer) for example in examples[: len(sheet.first_rows)]]
+    notes += of_options + unused_text(sheet, problem, shown, taken) * (not settings.problem_format)
     has_options = any(example.choices for example in examples)
     if with_rows:
         examples = [replace(example, row=row) for example, row in zip(examples, sheet.whole, strict=True)]
-    answered = [example for example in examples if example.answer or example.row]
-    if not as_released:
-        answered = _without_skipped(answered, settings.skip_answers, name, notes)
-        answered = list(map(_for_the_verifier, answered)) if settings.clean_answers else answered
+    faults = _gold_faults(examples, settings)
+    unanswered = sum(
+        not (x.answer or x.row) or bool(fault) for x, fault in zip(examples, faults, strict=True)
+    )
+    if to_ask:
+        unfit = enumerate(cannot_be_asked(name, problem.values, settings))
+        faults = [faults[n] or fault or _NO_OPTION * (n in unmatched) for n, fault in unfit]
+    kept = [x for x, fault in zip(examples, faults, strict=True) if (x.answer or x.row) and not fault]
+    notes += _left_out(name, sheet.left_out + Counter(filter(None, faults)), any_left=bool(kept))
+    kept = list(map(_for_the_verifier, kept)) if settings.clean_answers else kept
     columns = {
         "problem": str(problem),
         "answer": str(answer) or (f"the end of {demo}" if any(gold.answer for gold in golds) else ""),
         "demo": demos_from,
-        "options": str(options) if has_options else "the problem" * any(x.choices for x in answered),
+        "options": str(options) if has_options else "the problem" * any(x.choices for x in kept),
         "benchmark": str(benchmark),
     }
+    lacks_named = [c.field.title for c in (problem, answer, demo) if c.field.named and not c.is_named]
+    lacks_named += ["format"] * (not all(map(sheet.has, columns_in(settings.problem_format))))
     return Reading(
-        answered,
-        len(examples) - len(answered),
+        kept,
+        unanswered,
         {part: names for part, names in columns.items() if names},
         tuple(sheet.headings),
         tuple(lacks_named),
         tuple(notes),
+        len(examples) + sheet.left_out.total(),
+        sheet.digest.hexdigest(),
     )
+
+
+def _sheet(
+    name: str,
+    rows_under: Callable[[list[str]], Rows],
+    fields: list[Field],
+    settings: DataSettings,
+    with_rows: bool,
+    to_ask: bool,
+) -> tuple[Sheet, set[str]]:
+    """With the names that an example may be made from."""
+    names = [*(name for each in fields[:3] for name in each.names), *columns_in(settings.problem_format)]
+    known = [key for name in names for key in (name, name.partition(".")[0])]
+    wanted = {*known, *fields[3].names, *fields[4].names, *PARTS_OF_A_PROBLEM}
+
+    def prepare(row: Row) -> str:
+        keep_right_traces(row, fields[2].named)
+        return prepare_problem(row) * to_ask
+
+    sheet = Sheet(
+        name, rows_under(known), cache(lambda key: key in wanted or is_evidence(key)), with_rows, prepare
+    )
+    _left_out(name, sheet.left_out, any_left=bool(sheet.rows))
+    return sheet, wanted
+
+
+def _left_out(name: str, reasons: Counter[str], any_left: bool) -> list[str]:
+    counts = [f"{count:,} rows {reason}" for reason, count in reasons.items()]
+    if not any_left:
+        raise InputError(f"{name} has no rows" + f" but {' and '.join(counts)}" * bool(counts))
+    return [f"left out {count}" for count in counts]
 
 
 def _plain(problem: str) -> str:
     return Chat.of(problem.messages) if isinstance(problem, Chat) else problem
 
 
-def _without_skipped(
-    examples: list[Example], skipped: Sequence[str], name: str, notes: list[str]
-) -> list[Example]:
-    keys = {option_key(gold).casefold() for gold in skipped}
-    kept = [x for x in examples if x.choices or option_key(x.answer).casefold() not in keys]
-    if len(kept) < len(examples):
-        notes.append(f"left out {len(examples) - len(kept):,} rows whose gold is in data.skip_answers")
-    if odd := [x.answer for x in kept if _NO_ANSWER.fullmatch(x.answer)]:
-        advice = "add it to data.skip_answers to leave those rows out"
-        notes.append(f"warning: {len(odd):,} golds look like no answer, such as {odd[0]!r}: {advice}")
-    if not kept:
-        raise InputError(f"{name}: every row's gold is in data.skip_answers")
-    return kept
+def _gold_faults(examples: list[Example], settings: DataSettings) -> list[str]:
+    """To a reward of one's own, "N/A" or "null" may be an answer like any other."""
+    skipped = {option_key(gold).casefold() for gold in settings.skip_answers}
+
+    def fault(gold: str) -> str:
+        if option_key(gold).casefold() in skipped:
+            return _SKIPPED
+        return _PLACEHOLDER * bool(skipped and settings.clean_answers and _NO_ANSWER.fullmatch(gold))
+
+    return ["" if example.choices else fault(example.answer) for example in examples]
 
 
 def _for_the_verifier(example: Example) -> Example:
@@ -202,15 +250,6 @@ def _for_the_verifier(example: Example) -> Example:
         return replace(example, answer=letter if has_text else example.answer, choices=keys)
     choices = tuple(option_key(answer) if key == own else key for key in keys)
     return replace(example, answer=answer, choices=choices if own and keys.count(own) == 1 else ())
-
-
-def _require_problems(sheet: Sheet, column: Column) -> None:
-    for (number, row), problem in zip(sheet.rows.items(), column.values, strict=True):
-        if not problem:
-            names = ", ".join(column.names or column.field.sure_names)
-            hint = "" if column.names else "; set data.problem_column to use another"
-            cause = f"the problem is empty, or under none of {names} (it has: {', '.join(row)[:300]})"
-            raise bad_row(sheet.name, number, cause + hint)
 
 
 def _notes(sheet: Sheet, problem: Column, answer: Column, options: Column) -> list[str]:
@@ -241,6 +280,7 @@ def _golds(sheet: Sheet, answer: Column, demo: Column) -> list[Gold]:
         golds = [gold or Gold("") for gold in answer.values]
     else:
         golds = [Gold(gold_in_solution(text or "")) for text in demo.values]
+        require_no_other_gold(sheet, demo, golds)
     if not (sheet.whole or any(gold.answer for gold in golds)):
         raise InputError(
             f"{sheet.name}: no row has a gold answer in {str(answer) or 'a usual column'}, or boxed in a "
@@ -268,25 +308,23 @@ def _is_only(gold: Gold, demo: str) -> bool:
     return read_gold(demo).answer == gold.answer
 
 
-def _add_options(
-    examples: list[Example], options: list[Options | None], numbers: list[int], as_released: bool
-) -> list[str]:
-    """In place. Returns notes on it."""
+def _add_options(examples: list[Example], options: list[Options | None]) -> tuple[set[int], list[str]]:
+    """In place. Returns the places whose gold names no option, and notes."""
     asked = {index: listed for index, listed in enumerate(options) if listed and examples[index].answer}
     letters, way = gold_letters([(examples[index].answer, listed) for index, listed in asked.items()])
-    unmatched = []
+    unmatched = set()
     for (index, listed), letter in zip(asked.items(), letters, strict=True):
         example = examples[index]
-        if letter := letter or ("" if as_released else letter_among(example.answer, listed)):
-            text = with_options(last_turn(example.problem), listed, as_released)
-            problem, choices = with_last_turn(example.problem, text), tuple(map(option_key, listed))
-            examples[index] = replace(example, problem=problem, answer=letter, choices=choices)
-        else:
-            unmatched.append(numbers[index])
-    notes = [f"each gold is read as {way}"] if way else []
-    if unmatched:
-        notes.append(
-            f"{len(unmatched):,} rows are asked without their options, since the gold names none of them; "
-            f"the first is row {unmatched[0]}"
+        letter = letter or letter_among(example.answer, listed)
+        if not (letter or names_several(example.answer, listed)):
+            unmatched.add(index)
+            continue
+        problem = with_last_turn(
+            example.problem, with_options(last_turn(example.problem), listed, not letter)
         )
-    return notes
+        answer = letter or ", ".join(filter(str.isalpha, example.answer))
+        choices = tuple(map(option_key, listed)) if letter else ()
+        examples[index] = replace(example, problem=problem, answer=answer, choices=choices)
+    if unmatched and len(unmatched) == len(asked):  # a column of that name may hold anything
+        return set(), ["the options are not used: no row's gold names one"]
+    return unmatched, [f"each gold is read as {way}"] * bool(way)

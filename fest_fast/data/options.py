@@ -15,6 +15,7 @@ from .rows import Row
 
 Options = tuple[str, ...]
 _REQUEST = r"Put the letter of the right option in \boxed{}."
+_REQUEST_FOR_SEVERAL = r"Put the letters of all the right options in \boxed{}."
 _LETTER = re.compile(r"(?:\\text(?:bf)?\{)?\(?([A-Za-z])[).]?\}?")
 _OWN_LETTER = re.compile(r"\(?([A-Za-z])[).:]\s*(?=\S)")
 _SECOND_LABEL = re.compile(r"(?<![A-Za-z])[Bb\uff22][ *}]*[).:\]、\uff09\uff0e\uff1a]|\nB - ")
@@ -23,24 +24,29 @@ _LABELS = [
     re.compile(rf"(?<![A-Za-z\d\\(^_/+=-]){LABEL}"),
 ]
 _ANSWER_IS = re.compile(r"^(?:the )?(?:correct )?answer(?: is:?|:)\s*", re.IGNORECASE)
+_COLUMNS = [list(ascii_lowercase)] + [
+    [f"{prefix}{label}" for label in labels]
+    for prefix in ("option_", "option", "choice_", "choice", "op")
+    for labels in (ascii_lowercase, range(26), range(1, 27))
+]
+_SEVERAL_LETTERS = re.compile(r"[A-Z](?:(?:, ?| )?[A-Z])+")
 
 
 def gather_options(row: Row) -> None:
     """A table has a column for each option: A, B, ... or option_a, option_b, ..."""
-    for prefix in ("", "option_", "choice_"):
-        if f"{prefix}a" in row and re.fullmatch(r"\s*[A-Za-z]\s*", str(row.get("answer"))):
-            names = takewhile(row.__contains__, (prefix + letter for letter in ascii_lowercase))
-            row.setdefault("options", [row[name] for name in names])
+    for names in _COLUMNS:
+        if names[0] in row and (names[0] != "a" or re.fullmatch(r"\s*[A-Za-z]\s*", str(row.get("answer")))):
+            row.setdefault("options", [row[name] for name in takewhile(row.__contains__, names)])
 
 
-def read_options(value: Any, as_released: bool = False) -> Options:
+def read_options(value: Any) -> Options:
     """Empty unless the cell is 2 to 26 pieces of text: a column of this name may hold anything."""
     if isinstance(value, str) and value.startswith("["):
         with suppress(InputError):
             value = literal(value)
-    if isinstance(value, str) and not as_released:
+    if isinstance(value, str):
         return options_in(value)
-    if isinstance(value, list) and not as_released:
+    if isinstance(value, list):
         value = [item.get("text") or item if isinstance(item, dict) else item for item in value]
     if isinstance(value, dict) and "text" in value:  # ARC's, beside their "label"
         value = value["text"]
@@ -62,10 +68,18 @@ def read_options(value: Any, as_released: bool = False) -> Options:
 
 
 def options_in(problem: str) -> Options:
-    """The longest run of labels A, B, ... in one style, best of all at the starts of lines."""
+    """The longest lettered list, unless another follows it: a question may be about a list of its own."""
     if not _SECOND_LABEL.search(problem):
         return ()
-    text, best = undressed(problem), list[re.Match[str]]()
+    text = undressed(problem)
+    first, end = _longest_list(text)
+    later, _ = _longest_list(text[end:]) if first else ((), 0)
+    return later if later and all(option not in ("", "or", "and") for option in later) else first
+
+
+def _longest_list(text: str) -> tuple[Options, int]:
+    """Of labels A, B, ... in one style, best of all at the starts of lines; and where its last line ends."""
+    best = list[re.Match[str]]()
     for pattern in _LABELS:
         runs: dict[tuple[int, str], list[re.Match[str]]] = {}  # by the letter and the style that they await
         longest: list[re.Match[str]] = []
@@ -75,9 +89,16 @@ def options_in(problem: str) -> Options:
                 runs[ord(letter) + 1, style] = run = [*run, label]
                 longest = max(run, longest, key=len)
         best = max(best, longest, key=len)
-    options = [text[label.end() : after.start()] for label, after in pairwise(best)]
-    options += [text[label.end() :].strip().partition("\n")[0] for label in best[-1:]]
-    return tuple(option.strip(" \n,;") for option in options) if len(best) > 1 else ()
+    if len(best) < 2:
+        return (), 0
+    last, _, rest = text[best[-1].end() :].lstrip().partition("\n")
+    options = [*(text[label.end() : after.start()] for label, after in pairwise(best)), last.rstrip()]
+    return tuple(option.strip(" \n,;") for option in options), len(text) - len(rest)
+
+
+def names_several(gold: str, options: Options) -> bool:
+    letters = set(gold) - set(", ")
+    return bool(_SEVERAL_LETTERS.fullmatch(gold)) and letters <= set(ascii_uppercase[: len(options)])
 
 
 def letter_among(gold: str, options: Options) -> str:
@@ -89,14 +110,22 @@ def letter_among(gold: str, options: Options) -> str:
     return letter if fits and not is_a_variable else ""
 
 
-def with_options(problem: str, options: Options, as_released: bool = False) -> str:
-    shown, wanted = (list(map(option_key, each)) for each in (options_in(problem), options))
-    if not as_released and len(shown) == len(wanted) and all(map(str.startswith, shown, wanted)):
-        return f"{problem.rstrip()}\n\n{_REQUEST}"
+def with_options(problem: str, options: Options, several: bool = False) -> str:
+    request = _REQUEST_FOR_SEVERAL if several else _REQUEST
+    if _are_listed(options, problem):
+        return f"{problem.rstrip()}\n\n{request}"
     listed = "\n".join(
         f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False)
     )
-    return f"{problem.rstrip()}\n\n{listed}\n\n{_REQUEST}"
+    return f"{problem.rstrip()}\n\n{listed}\n\n{request}"
+
+
+def _are_listed(options: Options, problem: str) -> bool:
+    wanted = list(map(option_key, options))
+    return any(
+        len(shown) == len(wanted) and all(map(str.startswith, map(option_key, shown), wanted))
+        for shown in (options_in(problem), _longest_list(undressed(problem))[0])
+    )
 
 
 def gold_letters(questions: Sequence[tuple[str, Options]]) -> tuple[list[str], str]:

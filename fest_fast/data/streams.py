@@ -3,20 +3,21 @@
 import hashlib
 import json
 import pickle
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from itertools import chain
+from functools import cache, cached_property
+from itertools import chain, islice
 
 import numpy as np
 
 from ..errors import InputError
-from ..recipe.schema import DataSettings, RolloutSettings, Sources
+from ..recipe.schema import DataSettings, Recipe, Sources
 from ..records import Prompt, Saved, State, Trace
 from ..terminal import printable
-from .examples import Example, Reading, joined, read_source, require_named
-from .first_reader import read_as_first_released
+from ..verifier.grader import Grader
+from .demos import demo_faults
+from .examples import Example, Reading, joined, question_key, read_source, require_named
 from .packed import PackedPrompts
 from .sources import each_source, source_name
 from .stops import shortened_demos
@@ -24,6 +25,11 @@ from .tokens import Codec
 
 _PROBLEMS, _DEMOS, _SHOTS, _REPLACEMENTS = range(4)  # each has its own random numbers
 _SCORES = "demo_reference.safetensors"
+_TOO_LONG, _EVALUATED = "for length", "that are also in eval.files"
+
+
+class AllEvaluated(InputError):
+    """Without the evaluation's problems, too little is left to train on."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class Streams:
     problems: Stream
     demos: Stream
     summary: list[str]
+    sources: str  # a hash of the files' rows and the tokenizer, which no change to a reader changes
+    has_every_row: bool  # among the problems
 
     def at(self, step: int) -> dict[str, list[Prompt]]:
         return {"problems": self.problems.at(step), "demos": self.demos.at(step)}
@@ -70,64 +78,41 @@ class Streams:
                 demo.ref_logprobs = logprobs.to(saved.device, copy=True)
 
     @cached_property
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for prompt in chain(self.problems.prompts, self.demos.prompts):
-            digest.update(
-                json.dumps([prompt.ids, prompt.answer, prompt.demo and prompt.demo.response]).encode()
-            )
-            if prompt.row:  # equal rows may pickle differently
-                digest.update(ascii(pickle.loads(prompt.row)).encode())
-        return digest.hexdigest()
+    def origin(self) -> dict[str, str]:
+        """What a checkpoint knows them by."""
+        data = _fingerprint(chain(self.problems.prompts, self.demos.prompts))
+        return {"data": data, "demos": _fingerprint(self.demos.prompts), "sources": self.sources}
+
+
+def _fingerprint(prompts: Iterable[Prompt]) -> str:
+    digest = hashlib.sha256()
+    for prompt in prompts:
+        digest.update(json.dumps([prompt.ids, prompt.answer, prompt.demo and prompt.demo.response]).encode())
+        if prompt.row:  # equal rows may pickle differently
+            digest.update(ascii(pickle.loads(prompt.row)).encode())
+    return digest.hexdigest()
+
+
+NO_DEMOS = _fingerprint(())
 
 
 def open_streams(
-    data: DataSettings,
-    rollout: RolloutSettings,
-    seed: int,
+    recipe: Recipe,
     codec: Codec,
+    grader: Grader,
     uses_demos: bool,
     uses_problems: bool = True,
-    trained_on: str | None = None,
-    with_rows: bool = False,
+    evaluated: Collection[str] = (),
 ) -> Streams:
-    """`trained_on` is the fingerprint in the checkpoint that is being resumed."""
-    build = partial(_build, data, rollout, seed, codec, uses_demos, uses_problems)
-
-    def as_begun() -> Streams | None:
-        for read in (partial(read_source, settings=data, as_released=True), read_as_first_released):
-            # A reader that refuses the file made no run from it, and the present one's word stands.
-            with suppress(InputError):
-                if trained_on and (streams := build(read)).fingerprint == trained_on:
-                    streams.summary.append("the data is read as by the earlier version that began this run")
-                    return streams
-        return None
-
-    try:
-        streams = build(partial(read_source, settings=data, with_rows=with_rows))
-    except InputError:
-        if earlier := as_begun():
-            return earlier
-        raise
-    if trained_on is None or streams.fingerprint == trained_on:
-        return streams
-    return as_begun() or streams
-
-
-def _build(
-    data: DataSettings,
-    rollout: RolloutSettings,
-    seed: int,
-    codec: Codec,
-    uses_demos: bool,
-    uses_problems: bool,
-    read: Callable[[str], Reading],
-) -> Streams:
+    """`evaluated` are the `question_key`s of the problems that must not be trained on."""
+    data, rollout = recipe.data, recipe.rollout
     sources = [data.problems] * uses_problems + [data.demos] * uses_demos
     paths = {each: each_source(each) for each in sources}
     if not all(paths.values()):
         raise InputError("data.problems names no source")
-    files = {path: read(path) for path in dict.fromkeys(chain(*paths.values()))}
+    files = {
+        path: read_source(path, data, grader.reads_rows) for path in dict.fromkeys(chain(*paths.values()))
+    }
     readings = {_shown(each): joined([files[path] for path in paths[each]]) for each in paths}
     # A name may be meant for the file that this method leaves unread.
     if paths.keys() >= {data.problems, data.demos or data.problems}:
@@ -138,28 +123,32 @@ def _build(
         require_named({_shown(data.demos): readings[_shown(data.demos)]}, data, ["demo"])
     if uses_problems:
         reading = readings[_shown(data.problems)]
-        problems = _pack_problems(reading.examples, data, codec)
+        unseen = [example for example in reading.examples if not _is_among(example, evaluated)]
+        problems, seen = _pack_problems(unseen, data, codec), len(reading.examples) - len(unseen)
         summary.append(
             f"{len(problems):,} problems from {_shown(data.problems)}; left out {reading.unanswered:,} "
-            f"with no answer and {len(reading.examples) - len(problems):,} with a prompt over "
-            f"{data.max_prompt_tokens:,} tokens"
+            f"with no answer and {len(unseen) - len(problems):,} with a prompt over "
+            f"{data.max_prompt_tokens:,} tokens" + f", and {seen:,} {_EVALUATED}" * bool(seen)
         )
     if uses_demos:
         reading = readings[_shown(data.demos)]
-        demos, too_long = _draw_shots(reading.examples, data, rollout.max_tokens, seed, codec)
+        demos, passed_over = _draw_shots(reading, recipe, codec, grader, evaluated)
         summary.append(
             f"{len(demos):,} demos from {_shown(data.demos)}; left out {reading.unanswered:,} rows with "
-            f"no answer and passed over {too_long:,} for length"
+            f"no answer and passed over {_counts(passed_over)}"
         )
         summary += shortened_demos((example.demo for example in reading.examples), rollout.stop)
     for each in paths:
         reading, name = readings[_shown(each)], _shown(each, source_name)
         if found := [f"{part} from {names}" for part, names in reading.columns.items()]:
             summary.append(f"{name}: {'; '.join([*found, *reading.notes])}")
+    read = [codec.identity(), *(readings[_shown(each)].digest for each in sources)]
     return Streams(
-        Stream(problems, rollout.prompts if uses_problems else 0, (seed, _PROBLEMS)),
-        Stream(demos, rollout.demo_prompts if uses_demos else 0, (seed, _DEMOS)),
+        Stream(problems, rollout.prompts if uses_problems else 0, (recipe.seed, _PROBLEMS)),
+        Stream(demos, rollout.demo_prompts if uses_demos else 0, (recipe.seed, _DEMOS)),
         [printable(line) for line in summary],
+        hashlib.sha256(json.dumps(read).encode()).hexdigest(),
+        uses_problems and len(problems) == readings[_shown(data.problems)].rows,
     )
 
 
@@ -167,7 +156,20 @@ def _shown(sources: Sources, name_of: Callable[[str], str] = str) -> str:
     return name_of(sources) if isinstance(sources, str) else ", ".join(map(name_of, sources))
 
 
+def _counts(passed_over: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in passed_over.items())
+
+
+def _is_among(example: Example, keys: Collection[str]) -> bool:
+    return bool(keys) and question_key(example.problem) in keys
+
+
 def _pack_problems(examples: list[Example], data: DataSettings, codec: Codec) -> PackedPrompts:
+    if not examples:
+        raise AllEvaluated(
+            f"every problem of {_shown(data.problems)} is also in eval.files, which leaves none to train on: "
+            "evaluate on other problems"
+        )
     problems, limit = PackedPrompts(), data.max_prompt_tokens
     examples = [example for example in examples if codec.may_fit(example.problem, limit)]
     for example, ids in zip(examples, codec.each_prompt_ids([e.problem for e in examples]), strict=True):
@@ -179,33 +181,48 @@ def _pack_problems(examples: list[Example], data: DataSettings, codec: Codec) ->
 
 
 def _draw_shots(
-    examples: list[Example], data: DataSettings, longest: int, seed: int, codec: Codec
-) -> tuple[list[Prompt], int]:
-    """Uniformly among the demos that fit. Also counts those that came up and did not."""
-    path, wanted = _shown(data.demos), data.shots
-    worked = [example for example in examples if example.demo]
+    reading: Reading, recipe: Recipe, codec: Codec, grader: Grader, evaluated: Collection[str]
+) -> tuple[list[Prompt], Counter[str]]:
+    """Uniformly among the demos that will do. Also counts, by fault, those that came up and would not."""
+    data, longest, path = recipe.data, recipe.rollout.max_tokens, _shown(recipe.data.demos)
+    worked = [example for example in reading.examples if example.demo]
+    marked = "".join(f" ({note})" for note in reading.notes if note.startswith("passed over"))
     if not worked:
         raise InputError(
-            f'{path} has no demos, which the method needs: give rows a "demo", set data.demo_column, '
-            "or set data.demos to a file that has them"
+            f'{path} has no demos{marked}, which the method needs: give rows a "demo", set '
+            "data.demo_column, or set data.demos to a file that has them"
         )
-    shots, too_long = [], 0
-    for index in np.random.default_rng([seed, _SHOTS]).permutation(len(worked)):
-        example = worked[index]
-        if not (
-            codec.may_fit(example.problem, data.max_prompt_tokens) and codec.may_fit(example.demo, longest)
-        ):
-            too_long += 1
-            continue
-        (prompt,), demo = codec.prompt_ids([example.problem]), codec.demo_ids(example.problem, example.demo)
-        if len(prompt) > data.max_prompt_tokens or len(demo) > longest:
-            too_long += 1
-            continue
-        shots.append(Prompt(prompt, example.answer, Trace(prompt, demo), example.choices, example.row))
-        if len(shots) == wanted:
-            break
-    if not shots or wanted not in ("all", len(shots)):
-        limits = f"rollout.max_tokens ({longest}) or data.max_prompt_tokens"
-        more = f" that fit; {too_long} more are over {limits}" if too_long else ""
-        raise InputError(f"data.shots is {wanted}, but {path} has only {len(shots)} demos{more}")
-    return shots, too_long
+    wanted = len(worked) if data.shots == "all" else data.shots
+    order = (worked[index] for index in np.random.default_rng([recipe.seed, _SHOTS]).permutation(len(worked)))
+    shots, passed_over = list[Prompt](), Counter({_TOO_LONG: 0})
+    while drawn := list(islice(order, wanted - len(shots))):  # so that no more are graded than need be
+        fitting = []
+        for example in drawn:
+            if _is_among(example, evaluated):
+                passed_over[_EVALUATED] += 1
+            elif shot := _as_shot(example, data.max_prompt_tokens, longest, codec):
+                fitting.append((example, shot))
+            else:
+                passed_over[_TOO_LONG] += 1
+        faults = demo_faults([example for example, _ in fitting], recipe, lambda: grader, codec)
+        shots += [shot for (_, shot), fault in zip(fitting, faults, strict=True) if not fault]
+        passed_over.update(filter(None, faults))
+    if not shots or data.shots not in ("all", len(shots)):
+        too_long, limits = (
+            passed_over.pop(_TOO_LONG),
+            f"rollout.max_tokens ({longest}) or data.max_prompt_tokens",
+        )
+        more = f" that fit; {too_long} more are over {limits}" * bool(too_long)
+        more += f"; passed over {_counts(passed_over)}" * bool(passed_over)
+        error = AllEvaluated if passed_over[_EVALUATED] else InputError
+        raise error(f"data.shots is {data.shots}, but {path} has only {len(shots)} demos{more}{marked}")
+    return shots, passed_over
+
+
+def _as_shot(example: Example, longest_prompt: int, longest_demo: int, codec: Codec) -> Prompt | None:
+    if not (codec.may_fit(example.problem, longest_prompt) and codec.may_fit(example.demo, longest_demo)):
+        return None
+    (prompt,), demo = codec.prompt_ids([example.problem]), codec.demo_ids(example.problem, example.demo)
+    if len(prompt) > longest_prompt or len(demo) > longest_demo:
+        return None
+    return Prompt(prompt, example.answer, Trace(prompt, demo), example.choices, example.row)

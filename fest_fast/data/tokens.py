@@ -12,7 +12,7 @@ from jinja2 import TemplateError
 
 from ..errors import InputError, first_line
 from ..recipe.schema import DataSettings
-from .cells import Chat
+from .cells import messages_of
 from .stops import Stops, up_to_stop
 
 _THINK = "<think>"
@@ -55,6 +55,10 @@ class Codec:
     def of(cls, tokenizer: Any, stop_ids: Sequence[int], data: DataSettings, stop: Sequence[str]) -> "Codec":
         return cls(tokenizer, stop_ids, data.system_prompt, data, stop)
 
+    def identity(self) -> list[Any]:
+        """As JSON, all of the tokenizer that decides the ids."""
+        return [sorted(self.tokenizer.get_vocab().items()), self.tokenizer.chat_template, self.stop_ids[0]]
+
     def prompt_ids(self, problems: Sequence[str]) -> list[list[int]]:
         # A template writes its own BOS; plain text needs the tokenizer's, unless it has one.
         texts = [self.render(problem) for problem in problems]
@@ -91,7 +95,7 @@ class Codec:
         return [up_to_stop(text, self.stop_ids.strings) for text in texts]
 
     def render(self, problem: str) -> str:
-        messages = problem.messages if isinstance(problem, Chat) else [{"role": "user", "content": problem}]
+        messages = messages_of(problem)
         if self._system_prompt and messages[0]["role"] != "system":
             messages = [{"role": "system", "content": self._system_prompt}, *messages]
         if not self.has_template:
@@ -101,7 +105,9 @@ class Codec:
                 messages, tokenize=False, add_generation_prompt=True, **self._options
             )
         except (TemplateError, TypeError) as error:
-            raise InputError(f"the chat template refuses the prompt: {first_line(error)}") from None
+            has_own = messages_of(problem)[0]["role"] == "system"
+            hint = "; data.keep_system_messages = false drops the file's system messages" * has_own
+            raise InputError(f"the chat template refuses the prompt: {first_line(error)}{hint}") from None
 
     @cached_property
     def _longest_token(self) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ..data.cells import chat_column
 from ..data.tokens import Codec
 from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
@@ -66,6 +67,7 @@ class Evaluator:
                 "problem_id": problem.id,
                 "sample": number,
                 "problem": problem.example.problem,
+                **chat_column(problem.example.problem),
                 "answer": problem.example.answer,
                 "response": text,
                 "reward": verdict.reward,

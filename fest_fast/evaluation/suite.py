@@ -16,10 +16,11 @@ from ..errors import InputError
 from ..model.loading import position_limit, require_one_rope
 from ..recipe.schema import Recipe, RolloutSettings
 
-PROMPT_KEYS = (
-    "data.template", "data.template_options", "data.problem_format", "data.keep_system_messages",
-    "rollout.stop",
-)  # fmt: skip
+# Each with the value that is left out of a record. These stay as they are when a default changes.
+PROMPT_KEYS: dict[str, Any] = {
+    "data.template": "chat", "data.template_options": {}, "data.problem_format": "",
+    "data.keep_system_messages": False, "rollout.stop": (),
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -113,9 +114,9 @@ def read_problems(
 
 
 def _prompt_settings(recipe: Recipe) -> dict[str, Any]:
-    """Those that are set, as JSON gives them back. Folders of the last release have none of these keys."""
-    values, usual = recipe.values(), Recipe().values()
-    changed = {key.partition(".")[2]: values[key] for key in PROMPT_KEYS if values[key] != usual[key]}
+    """As JSON gives them back, but for those whose value a stored evaluation means by having no such key."""
+    values = recipe.values()
+    changed = {key.partition(".")[2]: values[key] for key in PROMPT_KEYS if values[key] != PROMPT_KEYS[key]}
     return json.loads(json.dumps(changed))
 
 

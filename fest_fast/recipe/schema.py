@@ -67,7 +67,7 @@ class DataSettings:
     shots: Count | Literal["all"] = setting(128, "how many demos are drawn")
     max_prompt_tokens: Count = setting(1024, "longer prompts are left out, and counted")
     system_prompt: str = setting("", "for every prompt that keeps no system message of its own")
-    keep_system_messages: bool = setting(False, "a file's own; otherwise they are dropped, and counted")
+    keep_system_messages: bool = setting(True, "a file's own; otherwise they are dropped, and counted")
     template: str = setting("chat", 'the model\'s; or "none" for text that is a prompt, or a Jinja file')
     template_options: dict[str, Any] = setting({}, "for the template, such as {enable_thinking = false}")
     problem_format: str = setting("", 'builds the problem from columns: "{Body} {Question}"')

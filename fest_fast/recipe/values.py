@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +13,7 @@ from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from ..errors import InputError
+from ..escapes import as_typed
 
 _RANGES: dict[str, Callable[[float], bool]] = {
     "1 or more": lambda x: x >= 1,
@@ -46,11 +48,11 @@ def conform(value: Any, kind: Any) -> Any:
         items = tuple(map(conform, value, parts))
         return None if None in items else items
     if origin is dict:
-        return value if isinstance(value, dict) and _is_plain(value) else None
+        return as_typed(value) if isinstance(value, dict) and _is_plain(value) else None
     if isinstance(value, {float: Real, int: Integral}.get(kind, ())) and not isinstance(value, bool):
         with suppress(OverflowError):
             return kind(value)
-    return value if type(value) is kind else None
+    return as_typed(value) if type(value) is kind else None
 
 
 def describe(kind: Any) -> str:
@@ -90,13 +92,14 @@ def read_toml(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
     except ValueError as error:
-        raise InputError(f"{path} cannot be read as UTF-8 TOML: {error}") from None
+        hint = "; put LaTeX in 'single quotes'" * bool(re.search("Unescaped|hex value", str(error)))
+        raise InputError(f"{path} cannot be read as UTF-8 TOML: {error}{hint}") from None
     except RecursionError:
         tables = None
     if tables is None or is_too_deep(tables):
         raise InputError(f"{path} is nested too deeply for a recipe")
     values: dict[str, Any] = {}
-    for name, entry in tables.items():
+    for name, entry in as_typed(tables).items():
         values |= (
             {f"{name}.{key}": v for key, v in entry.items()} if isinstance(entry, dict) else {name: entry}
         )

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from ..data.streams import NO_DEMOS
 from ..distributed.ranks import Ranks
 from ..errors import InputError, RunError, first_line
 from ..model.sharding import local
@@ -22,7 +23,7 @@ from ..records import Saved, State, Stateful
 from . import checkpoint_files as files
 from .atomic import discard, explaining_failure, partial_of, publish, remove
 from .folder import RunFolder
-from .origin import require_same_model
+from .origin import require_same_data, require_same_model
 
 _TRIAL, _TRIAL_SIZES = ".trial", 2
 
@@ -67,7 +68,7 @@ class Checkpoints:
     parts: Sequence[Stateful]
     origin: dict[
         str, Any
-    ]  # hashes of the "data" and of the "model" that the run began with, and its "config"
+    ]  # `Streams.origin`, a hash of the "model" that the run began with, and its "config"
     _newest: int = 0
     _copy: files.HostCopy | None = None
     _writing: Future[None] | None = None
@@ -79,14 +80,19 @@ class Checkpoints:
     def __exit__(self, *_: object) -> None:
         self._thread.shutdown()  # whatever ends the run, a checkpoint that is under way is finished
 
-    def restore(self, warn: Callable[[str], None]) -> int:
-        """Loads the newest that is whole, and returns its step, or 0 if there is none."""
+    def restore(
+        self, warn: Callable[[str], None], lasting: list[Stateful], anew: Callable[[], list[Stateful]]
+    ) -> int:
+        """Loads the newest that is whole, and returns its step, or 0 if there is none.
+
+        If its demos were others, only the `lasting` parts are loaded, and the rest are made `anew`.
+        """
         with self.ranks.failing_together():
             step = self._newest_whole(warn) if self.folder.writes else 0
         self._newest = self.ranks.gather(step)[0]
         with self.ranks.failing_together():
             if self._newest:
-                load_parts(self._path(self._newest), self.parts, self.ranks)
+                self._load(self._path(self._newest), warn, lasting, anew)
         return self._newest
 
     def is_due(self, step: int) -> bool:
@@ -200,7 +206,8 @@ class Checkpoints:
             path = self._path(step)
             try:
                 about = files.read_manifest(path)
-                self._require_same_origin(path, about)
+                require_same_model(path, about, self.origin)
+                require_same_data(path, about, self.origin)
                 files.require_whole(path, about)
             except files.Damaged as error:
                 damaged[path] = f"{path} is damaged ({error})"
@@ -216,9 +223,25 @@ class Checkpoints:
             raise InputError(f"{fault}, and no earlier one is whole: move them away to start from step 0")
         return 0
 
-    def _require_same_origin(self, path: Path, about: dict[str, Any]) -> None:
-        require_same_model(path, about, self.origin)
-        if about["data"] != self.origin["data"]:
-            raise InputError(
-                f"{path} was trained on other data: data.problems, data.demos or the tokenizer changed"
+    def _load(
+        self,
+        path: Path,
+        warn: Callable[[str], None],
+        lasting: list[Stateful],
+        anew: Callable[[], list[Stateful]],
+    ) -> None:
+        load_parts(path, lasting, self.ranks)
+        about = files.read_manifest(path)
+        is_changed = about["data"] != self.origin["data"]
+        is_stale = is_changed and self.origin["demos"] not in (about.get("demos"), NO_DEMOS)
+        if is_stale:
+            self.parts = [*lasting, *anew()]
+        else:
+            load_parts(path, [part for part in self.parts if all(part is not x for x in lasting)], self.ranks)
+        if is_changed:
+            warn(
+                f"warning: the data is read differently than up to step {about['step']}, by this version or "
+                "beside these eval.files, and the run goes on with it as it is read now"
+                + "; the method's state starts afresh, since the demos may be others"
+                * is_stale
             )

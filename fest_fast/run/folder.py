@@ -65,6 +65,11 @@ class RunFolder:
             anew.add("data.demos")
         return {key: value for key, value in settings.items() if key not in anew}
 
+    def rollout_files(self) -> dict[int, Path]:
+        """By step."""
+        steps = {path.name.partition(".")[0]: path for path in self._rollouts.glob("*.jsonl*")}
+        return {int(step): path for step, path in steps.items() if step.isdecimal()}
+
     def metrics(self) -> Iterator[dict[str, Any]]:
         for line in self._logged().values():
             with suppress(ValueError):  # the report names a damaged line; it is not worth a run

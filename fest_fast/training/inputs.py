@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from ..data.streams import Streams, open_streams
+from ..data.examples import question_key
+from ..data.sources import locate
+from ..data.streams import AllEvaluated, Streams, open_streams
 from ..data.tokens import Codec
 from ..distributed.ranks import Ranks
 from ..evaluation.suite import Suite, read_problems
@@ -16,7 +19,7 @@ from ..recipe.schema import Recipe
 from ..run.branch import Branch
 from ..run.checkpoints import newest_manifest
 from ..run.folder import RunFolder
-from ..run.origin import movable_keys
+from ..run.origin import movable_keys, require_same_problems
 from ..run.trackers import require_trackers
 from ..verifier.grader import Grader
 
@@ -47,14 +50,31 @@ def read_inputs(
     recipe = replace(recipe, data=dated) if codec.writes_date else recipe
     require_same_run(recipe, folder)
     grader = opened(Grader(recipe.reward))
-    begun_on = (branch.parent.manifest() if branch else newest_manifest(folder)).get("data")
-    uses, with_rows = (method.uses_demos, method.uses_problems), grader.reads_rows
-    streams = open_streams(recipe.data, recipe.rollout, recipe.seed, codec, *uses, begun_on, with_rows)
     suite = None
     if recipe.eval.files:
-        suite = Suite.of(*read_problems(recipe, codec, with_rows=with_rows), recipe, config)
+        suite = Suite.of(*read_problems(recipe, codec, with_rows=grader.reads_rows), recipe, config)
+    read = partial(open_streams, recipe, codec, grader, method.uses_demos, method.uses_problems)
+    streams = _without_evaluated(read, suite, recipe, folder)
+    require_same_problems(folder, newest_manifest(folder), streams, bool(recipe.rollout.resample))
     return Inputs(recipe, config, codec, grader, streams, suite, branch)
 
 
 def require_same_run(recipe: Recipe, folder: RunFolder) -> None:
     folder.require_same_run(recipe, movable_keys(newest_manifest(folder)))
+
+
+def _without_evaluated(
+    read: Callable[..., Streams], suite: Suite | None, recipe: Recipe, folder: RunFolder
+) -> Streams:
+    """A run that has always been evaluated on all that it trains on has nothing left to keep apart."""
+    try:
+        return read({question_key(problem.example.problem) for problem in (suite.problems if suite else ())})
+    except AllEvaluated:
+        manifest = newest_manifest(folder)
+        if not manifest or [*map(locate, folder.settings().get("eval.files", ()))] != [*recipe.eval.files]:
+            raise
+        streams = read()
+        if "sources" in manifest and manifest["data"] != streams.origin["data"]:
+            raise
+    streams.summary.append("warning: this run is evaluated on problems that it has always trained on")
+    return streams

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
+from ..errors import InputError
 from ..evaluation.during_training import TrainingEvaluation
 from ..evaluation.evaluator import Evaluator
 from ..evaluation.suite import how_computed
@@ -54,13 +55,14 @@ def train(asked: Recipe, ranks: Ranks) -> None:
         opened(watching(folder.stacks, ranks, float(recipe.log.hang_minutes)))
 
         lines = set_up_lines(inputs, ranks)
+        lasting: list[Stateful] = [learner.optimizer, history]
+        of_the_method = partial(_method_anew, learner, inputs)
         if inputs.branch:
             with ranks.failing_together():
-                of_the_method = partial(_method_anew, learner, inputs)
-                lines.append(inputs.branch.load([learner.optimizer, history], of_the_method, origin, ranks))
-        parts: list[Stateful] = [learner.optimizer, MethodState(learner.method), streams, history]
+                lines.append(inputs.branch.load(lasting, of_the_method, origin, ranks))
+        parts: list[Stateful] = [*lasting, MethodState(learner.method), streams]
         checkpoints = Checkpoints(recipe.checkpoint, recipe.steps, folder, ranks, parts, origin)
-        if done := checkpoints.restore(console.say):
+        if done := checkpoints.restore(console.say, lasting, of_the_method):
             lines.append(f"resuming after step {done}")
         elif inputs.branch:
             done = inputs.branch.parent.step
@@ -118,7 +120,13 @@ def train(asked: Recipe, ranks: Ranks) -> None:
 def _load(inputs: Inputs, ranks: Ranks) -> tuple[Learner, dict[str, Any]]:
     """The learner, and what a checkpoint knows the run's beginning by."""
     recipe = inputs.recipe
-    origin: dict[str, Any] = {"data": inputs.streams.fingerprint, "config": config_record(inputs.config)}
+    origin: dict[str, Any] = {**inputs.streams.origin, "config": config_record(inputs.config)}
+    is_shared = len(set(ranks.gather(origin["data"]))) == 1
+    with ranks.failing_together():
+        if not is_shared:
+            raise InputError(
+                "the ranks have different data: their files differ, or their verdicts on the demos"
+            )
     # LoRA and FSDP2 are for models that one rank cannot hold in fp32.
     load = load_as_stored if recipe.model.lora_rank or recipe.optim.shard else load_model
     with ranks.failing_together():

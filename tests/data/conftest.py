@@ -2,7 +2,9 @@ import json
 
 import pytest
 
+from fest_fast.recipe.schema import RewardSettings
 from fest_fast.verifier import Verifier
+from fest_fast.verifier.grader import Grader
 
 
 @pytest.fixture
@@ -21,4 +23,10 @@ def save(tmp_path):
 @pytest.fixture(scope="session")
 def verifier():
     with Verifier(workers=1) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def grader():
+    with Grader(RewardSettings(workers=1)) as opened:
         yield opened

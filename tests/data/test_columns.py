@@ -3,10 +3,11 @@
 import pytest
 
 from fest_fast import InputError
-from fest_fast.data.examples import Example, problem_key, read_examples, read_source
+from fest_fast.data.examples import Example, problem_key, read_source
 from fest_fast.recipe.schema import DataSettings
+from tests.data.reading import examples_in
 
-CHAT = [{"role": "system", "content": "s"}, {"role": "user", "content": "p"}]
+CHAT = [{"role": "user", "content": "p"}]
 REPLY = [{"role": "assistant", "content": r"so \boxed{1}"}]
 PLAIN, WORKED = Example("p", "1"), Example("p", "1", r"so \boxed{1}")
 
@@ -29,7 +30,7 @@ PLAIN, WORKED = Example("p", "1"), Example("p", "1", r"so \boxed{1}")
     ],
 )
 def test_usual_names(save, row, example):
-    assert read_examples(save([row])) == ([example], 0)
+    assert examples_in(save([row])) == ([example], 0)
 
 
 def test_a_column_that_was_passed_over_is_pointed_out_if_it_differs(save):
@@ -45,7 +46,7 @@ def test_a_lesser_column_does_not_fill_the_gaps_of_a_better_one(save, order):
         {"problem": "c", "gold": True, "demo": r"\boxed{3}"},
     ]
     examples = [Example("a", "1"), Example("b", "2", "long")]
-    assert read_examples(save(rows[::order])) == (examples[::order], 1)
+    assert examples_in(save(rows[::order])) == (examples[::order], 1)
 
 
 @pytest.mark.parametrize(
@@ -64,12 +65,12 @@ def test_a_lesser_column_does_not_fill_the_gaps_of_a_better_one(save, order):
         ([{"problem": "\ud83d", "answer": 1}], "row 1: .*surrogate"),
         ([{"prompt": CHAT + REPLY, "answer": 1}], "row 1: .*must end with the user's"),
         ([{"prompt": [{"text": "p"}, *CHAT], "answer": 1}], "row 1: .*its roles are"),
-        ([{"prompt": [{"role": "user", "content": [{"image": "x"}]}], "answer": 1}], "row 1: .*not text"),
+        ([{"prompt": [{"role": "user", "content": [{"file": "x"}]}], "answer": 1}], "row 1: .*not text"),
     ],
 )
 def test_a_doubtful_row_is_refused(save, rows, cause):
     with pytest.raises(InputError, match=f"rows.jsonl.*{cause}"):
-        read_examples(save(rows))
+        examples_in(save(rows))
 
 
 def test_named_columns_win_and_a_file_without_them_has_the_usual_ones(save):
@@ -79,14 +80,14 @@ def test_named_columns_win_and_a_file_without_them_has_the_usual_ones(save):
         {"q": "p", "info": {"Result": 1}, "trace": r"so \boxed{1}"},
         {"q": "p", "info": {"Result": None}, "answer": 2},
     ]
-    assert read_examples(save(rows), settings) == ([PLAIN, WORKED], 1)
-    assert read_examples(save("q,info.result\np,1\n", "t.csv"), settings) == ([PLAIN], 0)
-    assert read_examples(save([{"problem": "p", "answer": 1}]), settings) == ([PLAIN], 0)
+    assert examples_in(save(rows), settings) == ([PLAIN, WORKED], 1)
+    assert examples_in(save("q,info.result\np,1\n", "t.csv"), settings) == ([PLAIN], 0)
+    assert examples_in(save([{"problem": "p", "answer": 1}]), settings) == ([PLAIN], 0)
 
 
 def test_a_column_named_as_the_answer_is_not_also_the_demo(save):
     path = save([{"input": "p", "target": "1"}])
-    assert read_examples(path, DataSettings(answer_column="target"))[0] == [PLAIN]
+    assert examples_in(path, DataSettings(answer_column="target"))[0] == [PLAIN]
 
 
 def test_repeats_may_differ_in_spacing_but_not_in_case():
@@ -106,15 +107,15 @@ ASKED = "p\n\nA. 7\nB. 8\nC. 9\n\nPut the letter of the right option in \\boxed{
         {"choices": {"text": ["7", "8", "9"], "label": ["A", "B", "C"]}, "answerKey": "B"},
         {"options": {"B": "8", "A": "7", "C": "9"}, "answer": r"\boxed{B}"},
         {"A": "7", "B": "8", "C": "9", "answer": "B"},
+        {"opa": "7", "opb": "8", "opc": "9", "answer": 1},
+        {"option1": "7", "option2": "8", "option3": "9", "answer": "B"},
         {"options": [7, 8, 9], "answer": "B. 8"},
         {"options": "a ) 7 , b ) 8 , c ) 9", "answer": "b"},
         {"options": [{"label": x, "text": n} for x, n in zip("ABC", "789", strict=True)], "answer": "B"},
     ],
 )
 def test_multiple_choice(save, row):
-    assert read_examples(save([{"question": "p", **row}]))[0] == [
-        Example(ASKED, "B", choices=("7", "8", "9"))
-    ]
+    assert examples_in(save([{"question": "p", **row}]))[0] == [Example(ASKED, "B", choices=("7", "8", "9"))]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,8 @@ def test_multiple_choice(save, row):
         ([0, 1], ["A", "B"], "from 0"),
         ([3, 1], ["C", "A"], "from 1"),
         ([1, 9], ["C", "A"], "the text of an option"),
-        (["A", "D"], ["A", "D"], "1 rows are asked without their options"),
+        (["A", "D"], ["A"], "left out 1 rows whose gold names none"),
+        (["x", "y"], ["x", "y"], "the options are not used"),
     ],
 )
 def test_the_whole_file_decides_what_a_gold_names_and_says_so(save, golds, letters, note):

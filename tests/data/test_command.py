@@ -10,7 +10,7 @@ from tests.tiny import save_tiny
 
 ROWS = [
     {"problem": "say 1", "answer": "$1$", "demo": "so 1"},
-    {"problem": "say  1", "answer": 2, "demo": "so so so so 1"},
+    {"problem": "say  1", "answer": 2, "demo": "so so so so so"},
     {"problem": "say " * 9, "answer": 3},
     {"problem": "say 4"},
 ]
@@ -32,7 +32,7 @@ def test_json_leaves_out_nothing_for_length_without_a_model(save, capsys):
     out, err = shown(capsys, save(ROWS), "--json", *LIMITS)
     assert [json.loads(line) for line in out.splitlines()] == [
         {"problem": "say 1", "answer": "1", "demo": "so 1"},
-        {"problem": "say  1", "answer": "2", "demo": "so so so so 1"},
+        {"problem": "say  1", "answer": "2", "demo": "so so so so so"},
         {"problem": "say " * 9, "answer": "3", "demo": ""},
     ]
     assert err == "3 examples, 2 with a demo; left out 1 rows with no answer\n"

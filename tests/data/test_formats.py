@@ -10,9 +10,10 @@ import pyarrow.parquet
 import pytest
 
 from fest_fast import InputError
-from fest_fast.data.examples import Example, read_examples, read_source
+from fest_fast.data.examples import Example, read_source
 from fest_fast.data.files import read_rows
 from fest_fast.data.rows import MAX_ROW
+from tests.data.reading import examples_in
 
 ROWS = [
     {"problem": 'é, or "e"; which?', "answer": "2", "demo": "First.\nSo 2"},
@@ -73,8 +74,8 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_the_same_rows_however_saved(save, name):
     content = FORMS[name] if isinstance(FORMS[name], bytes) else FORMS[name].encode()
-    assert read_examples(save(content, name)) == READ
-    assert read_examples(save(gzip.compress(content), name + ".gz")) == READ
+    assert examples_in(save(content, name)) == READ
+    assert examples_in(save(gzip.compress(content), name + ".gz")) == READ
 
 
 @pytest.mark.parametrize("name", ["clean.jsonl", "pandas.jsonl", "array.json", "indented.json"])
@@ -107,7 +108,7 @@ def test_rows_are_numbered_by_the_line_that_they_start_on(save):
 )
 def test_verls_columns_survive_a_trip_through_csv(save, prompt):
     row = {"prompt": prompt, "reward_model": "{'ground_truth': '3', 'style': 'rule'}"}
-    assert read_examples(save(table([row]), "verl.csv"))[0] == [Example("it's \\pi", "3")]
+    assert examples_in(save(table([row]), "verl.csv"))[0] == [Example("system: s\n\nuser: it's \\pi", "3")]
 
 
 HEADER = "problem,answer,demo\n"
@@ -150,13 +151,13 @@ BAD = [
 @pytest.mark.parametrize(("name", "content", "cause"), BAD, ids=[cause for _, _, cause in BAD])
 def test_a_bad_file_is_named_with_its_row(save, name, content, cause):
     with pytest.raises(InputError, match=f"{name}.*{cause}"):
-        read_examples(save(content, name))
+        examples_in(save(content, name))
 
 
 def test_a_comma_is_a_list_where_semicolons_do_not_mean_decimal_commas(save):
-    examples, _ = read_examples(save("problem;answer\na;0.5\nb;2,5\n", "rows.csv"))
+    examples, _ = examples_in(save("problem;answer\na;0.5\nb;2,5\n", "rows.csv"))
     assert [example.answer for example in examples] == ["0.5", "2,5"]
-    assert read_examples(save("problem;answer;gold\na;;0.5\nb;2,5;\n", "rows.csv"))[0] == examples[1:]
+    assert examples_in(save("problem;answer;gold\na;;0.5\nb;2,5;\n", "rows.csv"))[0] == examples[1:]
 
 
 def test_a_thousands_comma_among_semicolons_is_pointed_out(save):
@@ -182,7 +183,7 @@ def test_an_endless_row_is_refused_without_reading_to_its_end(save, monkeypatch,
     mebibyte = gzip.compress(filler.encode() * (2**20 // len(filler)))
     bomb = gzip.compress(start.encode()) + mebibyte * 64 + b"damage"
     with pytest.raises(InputError, match=cause):
-        read_examples(save(bomb, name + ".gz"))
+        examples_in(save(bomb, name + ".gz"))
 
 
 @pytest.mark.parametrize(("write", "limit"), [(list, MAX_ROW), (table, 2**18), (parquet, 2**18)])

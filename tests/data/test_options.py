@@ -4,9 +4,8 @@
 
 import pytest
 
-from fest_fast.data.examples import read_examples
-from fest_fast.recipe.schema import DataSettings, RewardSettings
-from fest_fast.verifier.grader import Grader
+from fest_fast.recipe.schema import DataSettings
+from tests.data.reading import examples_in
 
 LISTS = [
     "Which? A. 4 B. 6 C. 7 D. 9",
@@ -44,12 +43,6 @@ WRONG = [
 ]
 
 
-@pytest.fixture(scope="module")
-def grader():
-    with Grader(RewardSettings()) as opened:
-        yield opened
-
-
 def passing(grader, example, responses):
     verdicts = grader.grade(responses, [example] * len(responses))
     return [response for response, verdict in zip(responses, verdicts, strict=True) if verdict.correct]
@@ -59,32 +52,32 @@ def passing(grader, example, responses):
 def test_options_in_the_problem_are_graded_by_letter(save, grader, problem):
     golds = ("C", "(c)", "C. 7", r"$\textbf{(C) }7$", "The answer is C")
     rows = [{"problem": problem, "answer": gold} for gold in golds]
-    for example in read_examples(save(rows))[0]:
+    for example in examples_in(save(rows))[0]:
         assert example.problem == problem
         assert passing(grader, example, RIGHT + WRONG) == RIGHT
 
 
 @pytest.mark.parametrize("problem", LISTS)
 def test_options_in_the_problem_and_in_a_column_are_listed_once(save, grader, problem):
-    (example,), _ = read_examples(save([{"problem": problem, "answer": "C", "choices": [4, 6, 7, 9]}]))
+    (example,), _ = examples_in(save([{"problem": problem, "answer": "C", "choices": [4, 6, 7, 9]}]))
     assert example.problem == problem + "\n\nPut the letter of the right option in \\boxed{}."
     assert passing(grader, example, RIGHT + WRONG) == RIGHT
 
 
 def test_other_options_than_the_problems_own_are_listed(save):
-    (example,), _ = read_examples(save([{"problem": LISTS[0], "answer": "A", "choices": ["A and C", "B"]}]))
+    (example,), _ = examples_in(save([{"problem": LISTS[0], "answer": "A", "choices": ["A and C", "B"]}]))
     assert "\nA. A and C\nB. B\n" in example.problem
 
 
 def test_a_gold_that_is_an_options_text_takes_its_letter_or_its_value(save, grader):
-    (example,), _ = read_examples(save([{"problem": LISTS[0], "answer": 7}]))
+    (example,), _ = examples_in(save([{"problem": LISTS[0], "answer": 7}]))
     right = [r"\boxed{C}", r"\boxed{7}", r"\boxed{\frac{14}{2}}"]
     assert passing(grader, example, [*right, r"\boxed{B}", r"\boxed{6}", r"\boxed{8}"]) == right
 
 
 def test_an_options_text_that_looks_like_a_letter_is_not_one(save, grader):
     row = {"problem": "p", "options": ["Yeast", "E. coli", "a", "Mould", "Algae"]}
-    examples, _ = read_examples(save([row | {"answer": gold} for gold in "ABCE"]))
+    examples, _ = examples_in(save([row | {"answer": gold} for gold in "ABCE"]))
     responses = [r"\boxed{E. coli}", r"\boxed{a}"]
     assert [passing(grader, x, responses) for x in examples] == [[], responses[:1], responses[1:], []]
 
@@ -93,13 +86,36 @@ def test_an_options_text_that_looks_like_a_letter_is_not_one(save, grader):
     ("problem", "gold"), [(LISTS[0], "C. 6"), (LISTS[0], "E"), (LISTS[0], "A, C"), ("Find f(A) + f(B).", "A")]
 )
 def test_a_gold_that_is_no_option_is_left_to_mathematics(save, problem, gold):
-    (example,), _ = read_examples(save([{"problem": problem, "answer": gold}]))
+    (example,), _ = examples_in(save([{"problem": problem, "answer": gold}]))
     assert (example.answer, example.choices) == (gold, ())
 
 
 def test_a_reward_of_ones_own_gets_the_gold_as_written(save):
     path = save([{"problem": LISTS[0], "answer": gold} for gold in ("C. 7", "9 (pens)")])
-    assert [x.answer for x in read_examples(path, DataSettings(clean_answers=False))[0]] == [
+    assert [x.answer for x in examples_in(path, DataSettings(clean_answers=False))[0]] == [
         "C. 7",
         "9 (pens)",
     ]
+
+
+@pytest.mark.parametrize("column", [{}, {"choices": {"A": "1", "B": "2", "C": "3", "D": "4"}}])
+def test_options_after_a_list_of_the_problems_own_are_listed_once_and_are_the_ones_graded(
+    save, grader, column
+):
+    problem = "How many are even?\n\na) 2\nb) 3\nc) 8\nd) 9\ne) 11\nf) 13\n\nA. 1\nB. 2\nC. 3\nD. 4"
+    (example,), _ = examples_in(save([{"problem": problem, "final_answer": "B", **column}]))
+    assert (example.problem.count("D. 4"), example.choices) == (1, ("1", "2", "3", "4"))
+    assert passing(grader, example, [r"\boxed{B}", r"\boxed{2}", r"\boxed{3}"]) == [
+        r"\boxed{B}",
+        r"\boxed{2}",
+    ]
+
+
+def test_labels_that_are_only_mentioned_after_the_options_are_no_list(save):
+    (example,), _ = examples_in(save([{"problem": "p\nA. 4\nB. 6\nC. 7\nSay (A) or (B).", "answer": "B"}]))
+    assert example.choices == ("4", "6", "7")
+
+
+def test_a_gold_of_several_letters_gets_its_options_too(save):
+    (example,), _ = examples_in(save([{"problem": "p", "options": [4, 5, 6], "answer": "AC"}]))
+    assert example.answer == "A, C" and "C. 6\n\nPut the letters of all" in example.problem

@@ -1,14 +1,16 @@
 """What the model is shown: the whole problem, its chat, and the template."""
 
+import pickle
+
 import pyarrow.parquet
 import pytest
 
 from fest_fast import InputError
 from fest_fast.data.examples import read_source, require_named
-from fest_fast.data.streams import open_streams
 from fest_fast.data.tokens import Codec
 from fest_fast.recipe.schema import DataSettings
-from tests.tiny import load_recipe, tiny_tokenizer
+from tests.data.reading import streams_of
+from tests.tiny import tiny_tokenizer
 
 
 def chat(*turns):
@@ -27,9 +29,10 @@ TURNS = chat("system so", "user say 1", "assistant 1", "user say 2")
 @pytest.mark.parametrize(
     ("settings", "start"),
     [
-        ({}, "<s> "),
-        ({"system_prompt": "9"}, "<s> system 9 "),
-        ({"system_prompt": "9", "keep_system_messages": True}, "<s> system so "),
+        ({}, "<s> system so "),
+        ({"system_prompt": "9"}, "<s> system so "),
+        ({"keep_system_messages": False}, "<s> "),
+        ({"system_prompt": "9", "keep_system_messages": False}, "<s> system 9 "),
     ],
 )
 def test_a_chat_of_several_turns_is_a_prompt(save, settings, start):
@@ -38,7 +41,11 @@ def test_a_chat_of_several_turns_is_a_prompt(save, settings, start):
 
 
 def test_a_dialogue_gives_its_last_reply_as_the_demo_and_dropped_system_messages_are_counted(save):
-    reading = read_source(save([{"messages": TURNS + chat(r"assistant \boxed{2}")}] * 2))
+    path = save([{"messages": TURNS + chat(r"assistant \boxed{2}")}] * 2)
+    assert (
+        "2 rows keep their own system message" in read_source(path, DataSettings(system_prompt="9")).notes[0]
+    )
+    reading = read_source(path, DataSettings(keep_system_messages=False))
     assert reading.examples[0].demo == r"\boxed{2}"
     assert reading.notes == ("dropped 2 rows' system messages: data.keep_system_messages keeps them",)
 
@@ -46,7 +53,7 @@ def test_a_dialogue_gives_its_last_reply_as_the_demo_and_dropped_system_messages
 def test_options_and_a_format_go_into_the_last_turn(save):
     path = save([{"prompt": TURNS, "n": 7, "answer": "A", "options": [2, 3]}])
     (prompt,) = prompts(path, problem_format="{prompt} {n}")
-    assert prompt.startswith("<s> user say 1 assistant 1 user say 2 7\n\nA. 2\nB. 3")
+    assert prompt.startswith("<s> system so user say 1 assistant 1 user say 2 7\n\nA. 2\nB. 3")
 
 
 def test_a_format_builds_the_problem_from_any_cells(save):
@@ -57,12 +64,30 @@ def test_a_format_builds_the_problem_from_any_cells(save):
         assert read_source(path, settings).examples[0].problem == r"Use [4, 5] 9 in \boxed{} {x}"
 
 
-def test_a_file_without_the_formats_columns_says_so_and_alone_is_refused(save):
-    settings = DataSettings(problem_format="{bdoy} {question}")
-    reading = read_source(save([{"question": "q", "answer": 1}]), settings)
-    assert "lacks a column of data.problem_format" in reading.notes[0]
+@pytest.mark.parametrize(
+    ("problem_format", "asked"),
+    [
+        ("{question} Box it.", "p Box it."),
+        ("{task} Box it.", "p Box it."),
+        ("{context}\n\n{question} Box it.", "p Box it."),
+        ("Reach {goal} with {nums}.", "p"),
+    ],
+)
+def test_a_file_without_the_formats_columns_keeps_its_wording_and_alone_is_refused(
+    save, problem_format, asked
+):
+    settings = DataSettings(problem_format=problem_format)
+    reading = read_source(save([{"problem": "p", "answer": 1}]), settings)
+    assert reading.examples[0].problem == asked and "column of data.problem_format" in reading.notes[0]
     with pytest.raises(InputError, match=r"data\.problem_format is .*no such column"):
         require_named({"rows": reading}, settings, ["problem"])
+
+
+def test_a_file_with_only_some_of_the_formats_columns_is_refused(save):
+    with pytest.raises(InputError, match="has no column goal"):
+        prompts(
+            save([{"problem": "p", "nums": [1], "answer": 1}]), problem_format="Reach {goal} with {nums}."
+        )
 
 
 def test_a_body_goes_before_its_question_once(save):
@@ -71,18 +96,68 @@ def test_a_body_goes_before_its_question_once(save):
 
 
 @pytest.mark.parametrize(
-    ("cells", "is_part"),
+    ("cells", "asked"),
     [
-        ({"Context": "A jar."}, True),
+        ({"Context": "A jar.", "Instruction": "Count."}, "Count.\n\nA jar.\n\nHow many?"),
+        ({"input": "4 pens"}, "How many?\n\n4 pens"),
+        ({"table": [["Tom", "9"]]}, '[["Tom", "9"]]\n\nHow many?'),
+        ({"context": {"sentences": [["Tom has 9."]]}}, '{"sentences": [["Tom has 9."]]}\n\nHow many?'),
+        ({"system": "Be brief."}, "system: Be brief.\n\nuser: How many?"),
+        ({"context": "How many", "passage": None, "system": ""}, "How many?"),
+        ({"input": "Question: How many? Answer:"}, "How many?"),
+    ],
+)
+def test_a_column_that_is_part_of_the_problem_is_shown_unless_a_format_says_otherwise(save, cells, asked):
+    path = save([{"question": "How many?", "answer": 9, **cells}])
+    assert read_source(path).examples[0].problem == asked
+    alone = read_source(path, DataSettings(problem_format="{question}", keep_system_messages=False))
+    assert alone.examples[0].problem == "How many?"
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_named"),
+    [
         ({"Setting": "A jar holds 4 pens and 5 pencils."}, True),
-        ({"Context": "How many"}, False),
+        ({"original_question": "A jar holds 4 pens and 5 pencils. How many?"}, False),
+        ({"Seed": "A jar holds 9 pens and no pencils."}, False),
         ({"explanation": "Add the 4 pens to the 5 pencils."}, False),
         ({"level": "Level 3"}, False),
     ],
 )
-def test_unused_text_that_looks_like_part_of_the_problem_is_named(save, cells, is_part):
+def test_other_sentences_are_named_unless_they_may_give_the_answer_away(save, cells, is_named):
     notes = read_source(save([{"question": "How many?", "answer": 9, **cells}])).notes
-    assert [f'"{{{next(iter(cells))}}} {{question}}"' in note for note in notes] == [True] * is_part
+    assert [f'"{{{next(iter(cells))}}} {{question}}"' in note for note in notes] == [True] * is_named
+
+
+SEEN = [
+    {"role": "user", "content": [{"type": "image", "image": "a.png"}, {"type": "text", "text": "Find x."}]}
+]
+
+
+@pytest.mark.parametrize(
+    ("cells", "reason"),
+    [
+        ({"problem": "<image>Find x.", "images": [{"path": "a.png"}]}, "with an image"),
+        ({"problem": "Find x in the figure.", "image_1": "a.png"}, "with an image"),
+        ({"problem": "Find x.\n<image>"}, "with an image"),
+        ({"problem": SEEN}, "with an image"),
+        ({"problem": "<|im_start|>user\nFind x."}, "already in a chat template"),
+        ({"problem": "Which?", "options": ["7", "8"], "answer": "D"}, "none of their options"),
+        ({"problem": "Prove it.", "answer": "See solution."}, "says that there is none"),
+        ({"problem": "Prove it.", "answer": "见解析"}, "says that there is none"),
+    ],
+)
+def test_a_row_that_cannot_be_answered_is_left_out_and_counted(save, cells, reason):
+    plain = {"problem": "Is <image> a tag?", "images": [], "options": ["yes", "no"], "answer": "A"}
+    reading = read_source(save([plain, {"answer": 1} | cells]), with_rows=True)
+    (example,), (note,) = reading.examples, reading.notes
+    assert pickle.loads(example.row) == plain
+    assert note.startswith("left out 1 rows") and reason in note
+
+
+def test_a_file_of_images_alone_is_refused(save):
+    with pytest.raises(InputError, match="has no rows but 1 rows with an image"):
+        read_source(save([{"problem": "<image>Find x.", "images": ["a.png"], "answer": 1}]))
 
 
 def test_a_templated_prompt_is_refused_or_taken_as_it_is(save):
@@ -135,19 +210,10 @@ def test_golds_that_are_no_answers_are_left_out_and_counted(save):
     assert read_source(path, DataSettings(skip_answers=())).unanswered == 3
 
 
-def test_other_golds_that_look_like_no_answer_are_pointed_out(save):
-    golds = ["N/A", "见解析", "See solution.", "None", "3"]
-    (note,) = read_source(save([{"problem": "p", "answer": gold} for gold in golds])).notes
-    assert "3 golds look like no answer, such as 'N/A'" in note and "data.skip_answers" in note
-
-
-@pytest.mark.parametrize(
-    "cells",
-    [{"context": {"sentences": [["Tom has 9."]]}}, {"table": [["Tom", "9"]]}, {"opa": "8", "opb": "9"}],
-)
-def test_unused_lists_and_option_columns_are_named(save, cells):
-    (note,) = read_source(save([{"question": "How many?", "answer": 9, **cells}])).notes
-    assert f"{', '.join(cells)} may be part of the problem" in note
+def test_to_a_reward_of_ones_own_a_gold_such_as_null_is_an_answer(save):
+    path = save([{"problem": "p", "answer": gold} for gold in ("N/A", "null", "None")])
+    assert [x.answer for x in read_source(path).examples] == ["None"]
+    assert len(read_source(path, DataSettings(clean_answers=False)).examples) == 3
 
 
 def test_options_from_columns_are_not_called_unused(save):
@@ -155,23 +221,18 @@ def test_options_from_columns_are_not_called_unused(save):
     assert read_source(save([{"question": "Which?", "answer": "B", **options}])).notes == ()
 
 
-def streams_of(*flags, tokenizer=None):
-    recipe = load_recipe("grpo", flags)
-    return open_streams(recipe.data, recipe.rollout, 0, Codec(tokenizer or tiny_tokenizer(), [1], ""), False)
-
-
-def test_sources_may_be_lists_and_globs(save, tmp_path):
+def test_sources_may_be_lists_and_globs(save, tmp_path, grader):
     paths = [save([{"problem": "say", "answer": n}], name) for n, name in enumerate(["b2", "b1", "a[1]"])]
-    streams = streams_of("--data.problems", paths[2], f"{tmp_path}/b*", paths[0])
+    streams = streams_of(grader, {"data.problems": (paths[2], f"{tmp_path}/b*", paths[0])}, uses_demos=False)
     assert [prompt.answer for prompt in streams.problems.prompts] == ["2", "1", "0"]
     with pytest.raises(InputError, match="matches none"):
-        streams_of("--data.problems", f"{tmp_path}/c*")
+        streams_of(grader, {"data.problems": f"{tmp_path}/c*"}, uses_demos=False)
 
 
-def test_a_huge_prompt_is_left_out_without_being_tokenised(save):
-    tokenizer, path = tiny_tokenizer(), save([{"problem": x, "answer": 1} for x in ("say", "x" * 10**6)])
+def test_a_huge_prompt_is_left_out_without_being_tokenised(save, grader):
+    path = save([{"problem": x, "answer": 1} for x in ("say", "x" * 10**6)])
     # One word is one token here, so it would fit if it were tokenised.
-    assert "1 with a prompt over" in streams_of("--data.problems", path, tokenizer=tokenizer).summary[0]
+    assert "1 with a prompt over" in streams_of(grader, {"data.problems": path}, uses_demos=False).summary[0]
 
 
 def test_a_small_file_that_unpacks_without_end_is_refused(tmp_path):

@@ -6,7 +6,10 @@ from collections import Counter
 
 import pytest
 
-from fest_fast.data.examples import problem_key, read_examples
+from fest_fast.data.demos import demo_faults
+from fest_fast.data.examples import problem_key, question_key
+from fest_fast.recipe.schema import Recipe
+from tests.data.reading import examples_in
 
 # Rows, demos, and demos that pass. The others are math-verify's doing: it misreads Minerva's \boxed{3e8}
 # and \boxed{-1./3}, OlympiadBench's solutions have no box, and in GSM8K it may pick an earlier number.
@@ -25,7 +28,7 @@ FILES = {
 
 
 def read(shared, name):
-    examples, left_out = read_examples(str(shared / "data" / name))
+    examples, left_out = examples_in(str(shared / "data" / name))
     assert left_out == 0
     return examples
 
@@ -43,18 +46,23 @@ def test_each_gold_and_each_solution_is_graded(shared, verifier, name):
 
 
 def test_six_benchmarks_has_the_golds_of_the_files_that_it_was_made_from(shared):
-    six = {problem_key(example.problem): example for example in read(shared, "eval/six-benchmarks.parquet")}
+    six = {question_key(example.problem): example for example in read(shared, "eval/six-benchmarks.parquet")}
     counts = {"amc": 83, "aime": 30, "aime25": 30, "olympiad_bench": 675, "math": 500, "minerva": 272}
     assert Counter(example.benchmark for example in six.values()) == counts
     for name in ("amc23", "math500", "minerva", "olympiadbench"):
         examples = read(shared, f"eval/{name}.jsonl")
-        assert [six[problem_key(e.problem)].answer for e in examples] == [e.answer for e in examples]
+        assert [six[question_key(e.problem)].answer for e in examples] == [e.answer for e in examples]
 
 
-def test_verls_parquet_loses_its_system_message_and_nothing_else(shared):
+def test_verls_parquet_keeps_its_system_message(shared):
     examples = read(shared, "openr1-100.parquet")
     assert (examples[1].answer, max(len(example.demo) for example in examples)) == ("180", 28_829)
-    assert not any("Your task is to follow" in example.problem for example in examples)
+    assert all(x.problem.messages[0]["content"].startswith("Your task is to follow") for x in examples)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_no_published_solution_is_passed_over(shared, grader, name):
+    assert not any(demo_faults(read(shared, name), Recipe(), lambda: grader, None))
 
 
 def test_mmlu_pro_letters_name_the_published_option_and_accept_no_other(shared, verifier):
@@ -77,6 +85,6 @@ def test_a_table_made_from_a_published_file_gives_its_examples(shared, tmp_path,
         writer.writerows(rows)
     tabled, published = (
         [(problem_key(e.problem), e.answer, e.demo.strip(), e.choices) for e in examples]
-        for examples in (read_examples(str(tmp_path / "rows.csv"))[0], read(shared, f"eval/{name}.jsonl"))
+        for examples in (examples_in(str(tmp_path / "rows.csv"))[0], read(shared, f"eval/{name}.jsonl"))
     )
     assert tabled == published

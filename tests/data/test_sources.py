@@ -5,8 +5,9 @@ import json
 import pytest
 
 from fest_fast import InputError
-from fest_fast.data.examples import Example, read_examples
+from fest_fast.data.examples import Example
 from fest_fast.data.sources import locate, source_name
+from tests.data.reading import examples_in
 
 CARD = """---
 configs:
@@ -54,19 +55,19 @@ def datasets(tmp_path, monkeypatch):
 
 
 def test_a_config_and_a_split(datasets):
-    assert read_examples("hf:sums:main@test") == read_examples("hf:sums:small") == (TEST, 0)
-    assert read_examples("hf:sums:main@train[1:]")[0] == [Example("train 1", "1")]
+    assert examples_in("hf:sums:main@test") == examples_in("hf:sums:small") == (TEST, 0)
+    assert examples_in("hf:sums:main@train[1:]")[0] == [Example("train 1", "1")]
 
 
 def test_a_hub_name_is_found_in_the_cache(datasets, tmp_path):
     datasets.load_dataset("sums", "main")
     (tmp_path / "cache/sums").rename(tmp_path / "cache/someone___sums")
-    assert read_examples("someone/sums:main@test")[0] == TEST
+    assert examples_in("someone/sums:main@test")[0] == TEST
 
 
 def test_a_folder_from_save_to_disk(datasets):
     datasets.load_dataset("sums", "main").save_to_disk("saved")
-    assert read_examples("hf:saved@test")[0] == read_examples("hf:saved/test")[0] == TEST
+    assert examples_in("hf:saved@test")[0] == examples_in("hf:saved/test")[0] == TEST
 
 
 @pytest.mark.parametrize(
@@ -83,4 +84,4 @@ def test_a_folder_from_save_to_disk(datasets):
 )
 def test_a_name_that_gives_no_one_table(datasets, name, cause):
     with pytest.raises(InputError, match=cause):
-        read_examples(name)
+        examples_in(name)

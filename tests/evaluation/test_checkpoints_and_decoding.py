@@ -17,7 +17,7 @@ ENGINE = {"engine": "transformers"}
 
 @pytest.mark.parametrize("flags", ["--model.rope_theta 50", "--model.lora_rank 2"])
 def test_a_checkpoint_and_an_unfinished_run_score_as_they_did_while_training(workshop, flags):
-    data = workshop.folder / "data.jsonl"
+    data = workshop.held_out
     run = workshop.train(
         flags, f"--checkpoint.every 1 --checkpoint.keep 9 --eval.files {data} --eval.every 1"
     )

@@ -10,7 +10,7 @@ from tests.trainer.runs import assert_same_run, interrupted, json_lines
 
 @pytest.fixture
 def evaluating(workshop):
-    return f"--steps 5 --eval.files {workshop.folder}/data.jsonl --eval.every 2 --eval.max_tokens 12"
+    return f"--steps 5 --eval.files {workshop.held_out} --eval.every 2 --eval.max_tokens 12"
 
 
 def test_evaluating_changes_nothing_and_gives_what_the_command_gives(workshop, evaluating):
@@ -31,7 +31,7 @@ def test_evaluating_changes_nothing_and_gives_what_the_command_gives(workshop, e
             [
                 "eval",
                 str(run),
-                str(workshop.folder / "data.jsonl"),
+                str(workshop.held_out),
                 "--out",
                 str(alone),
                 "--engine",
@@ -70,7 +70,7 @@ def test_a_bad_evaluation_file_is_refused_before_any_training(workshop, capsys):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_an_evaluation_that_fails_loses_no_step(workshop, ranks):
     (evals := workshop.train("--steps 1") / "evals").write_text("in the way")
-    flags = f"--steps 3 --checkpoint.every 0 --eval.files {workshop.folder}/data.jsonl"
+    flags = f"--steps 3 --checkpoint.every 0 --eval.files {workshop.held_out}"
     result = workshop.launch(flags, ranks=ranks, CUDA_VISIBLE_DEVICES="")
     assert result.returncode == 1 and result.stderr.count("evals/3/settings.json could not be written") == 1
     assert (evals.parent / "checkpoints/3").is_dir()

@@ -93,7 +93,7 @@ def test_a_weight_that_vllm_does_not_get_stops_the_run(workshop, weight, in_vllm
 
 def test_evaluating_while_training_and_alone_agree(workshop):
     """One has the trainer's weights handed to it, and the other loads the saved ones."""
-    data, run = workshop.folder / "data.jsonl", workshop.folder / "run"
+    data, run = workshop.held_out, workshop.folder / "run"
     result = workshop.launch(
         f"--rollout.engine vllm --steps 2 --eval.files {data} --eval.every 1 --eval.max_tokens 40",
         module=COMMAND,

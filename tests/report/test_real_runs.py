@@ -16,7 +16,7 @@ def results(folder):
 
 
 def test_the_page_shows_what_the_runs_logged(show, workshop, tiny_folder):
-    data, base = workshop.folder / "data.jsonl", workshop.folder / "base"
+    data, base = workshop.held_out, workshop.folder / "base"
     fest, sft, spin = (
         workshop.train(EVALUATED, "--eval.files", data, "--method", method, out=method)
         for method in ("fest-grpo", "sft", "spin")

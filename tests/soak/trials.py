@@ -28,7 +28,7 @@ def busy_flags(workshop):
     """A method with state and a second optimiser, and a save and an evaluation in every other step."""
     return (
         "--method mifo --loss.queue_size 3 --checkpoint.every 2 --checkpoint.keep 1 --eval.every 2 "
-        f"--eval.files {workshop.folder}/data.jsonl --eval.samples 2 --eval.keep_best true "
+        f"--eval.files {workshop.held_out} --eval.samples 2 --eval.keep_best true "
         "--rollout.batch_size 12 --optim.lr 3e-4 --optim.final_lr 3e-4"
     )
 
@@ -124,7 +124,7 @@ def fill(file):
 def long_run(workshop, steps):
     """The medians of the last tenth of the steps, over those of a tenth from step 100."""
     flags = f"--steps {steps} --optim.lr 1e-6 --optim.final_lr constant"  # so responses keep their length
-    flags += f" --eval.files {workshop.folder}/data.jsonl --eval.every 100 --eval.samples 1"
+    flags += f" --eval.files {workshop.held_out} --eval.every 100 --eval.samples 1"
     command, seen = command_line(workshop.arguments(flags, out="long")), {"memory": [], "open files": []}
     with subprocess.Popen(command, env=ENVIRONMENT | ON_THE_CPU, stdout=subprocess.PIPE, text=True) as child:
         process = psutil.Process(child.pid)

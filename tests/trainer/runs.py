@@ -155,6 +155,9 @@ class Workshop:
             for n in range(10)
         ]
         (folder / "data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        self.held_out = folder / "held-out/data.jsonl"  # as many others, for eval.files
+        self.held_out.parent.mkdir(exist_ok=True)
+        self.held_out.write_text((folder / "data.jsonl").read_text().replace('"say', '"so'))
         self.folder, self.recipe = folder, folder / "recipe.toml"
         self.recipe.write_text(RECIPE.format(folder=folder, model=model))
 

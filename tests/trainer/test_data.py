@@ -1,94 +1,135 @@
-"""Token ids and streams. Reading files is tested in tests/data."""
+"""What a run trains on, when it begins and when it goes on. Reading files is tested in tests/data."""
 
 import json
-from collections import Counter
+import shutil
 
 import pytest
 
-from fest_fast import InputError
-from fest_fast.data.streams import Stream, open_streams
-from fest_fast.data.tokens import Codec
-from fest_fast.recipe.schema import Recipe
-from tests.tiny import TEMPLATE, WORDS, tiny_tokenizer
+from fest_fast import evaluate
+from fest_fast.run import checkpoint_files
+from tests.tiny import tiny_tokenizer
+
+from .replay import assert_replays
+from .runs import assert_same_run, json_lines
+
+DIFFERENTLY = "the data is read differently"
 
 
-def words(ids):
-    return " ".join(WORDS[index] for index in ids)
+def write(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
 
 
-@pytest.mark.parametrize(
-    ("template", "prompt", "demo"),
-    [
-        (TEMPLATE, "<s> system so user say 1 bot", "<think> 1 </s>"),
-        (TEMPLATE + " <think>\n", "<s> system so user say 1 bot <think>", "1 </s>"),
-        (None, "<s> so say 1", "<think> 1 </s>"),
-    ],
-)
-def test_a_leading_think_goes_only_if_the_prompt_ends_with_one(template, prompt, demo):
-    codec = Codec(tiny_tokenizer(template), [1, 2], system_prompt="so")
-    assert words(codec.prompt_ids(["say 1"])[0]) == prompt
-    assert (
-        words(codec.demo_ids("say 1", "<think>\n1"))
-        == words(codec.demo_ids("say 1", "<think>\n1 </s>"))
-        == demo
-    )
+def trained_on(run, step):
+    return {row["answer"] for row in json_lines(run / f"rollouts/{step}.jsonl")}
 
 
-def test_a_stream_shows_every_prompt_once_a_pass_in_a_new_order():
-    stream = Stream(list(range(10)), per_step=4, seed=(0, 0))
-    drawn = [prompt for step in range(1, 6) for prompt in stream.at(step)]
-    assert sorted(drawn[:10]) == sorted(drawn[10:]) == list(range(10))
-    assert drawn[:10] != drawn[10:]
+def manifest(run, step):
+    return checkpoint_files.read_manifest(run / f"checkpoints/{step}")
 
 
-def test_shots_are_drawn_evenly_from_the_demos_that_fit_and_stay_among_the_problems(workshop):
-    codec, drawn = Codec(tiny_tokenizer(), [1], ""), Counter()
-    path = str(workshop.folder / "data.jsonl")
-    for seed in range(150):
-        changes = {
-            "seed": seed,
-            "data.problems": path,
-            "data.demos": path,
-            "data.shots": 2,
-            "rollout.max_tokens": 4,
-        }
-        recipe = Recipe().changed(changes)
-        streams = open_streams(recipe.data, recipe.rollout, recipe.seed, codec, uses_demos=True)
-        assert len(streams.problems.prompts) == 10
-        drawn.update(prompt.answer for prompt in streams.demos.prompts)
-    assert sorted(drawn) == list("012567")
-    assert all(30 < count < 70 for count in drawn.values())
+def rewrite_manifest(run, step, without=(), **changes):
+    about = {key: x for key, x in manifest(run, step).items() if key not in ("files", "checksum", *without)}
+    (run / f"checkpoints/{step}/checkpoint.json").unlink()
+    checkpoint_files.write_manifest(run / f"checkpoints/{step}", about | changes)
 
 
-def two_files(tmp_path, **changes):
-    problems = [{"task": "so"}, *({"task": "say " * n, "answer": n} for n in range(1, 6))]
-    (tmp_path / "problems.json").write_text(json.dumps(problems))
-    (tmp_path / "demos.csv").write_text("question,answer,trace\nsay 1,1,so 1\n")
-    data = {
-        "problems": str(tmp_path / "problems.json"),
-        "demos": str(tmp_path / "demos.csv"),
-        "problem_column": "task",
-        "demo_column": "trace",
-        "shots": 1,
-        "max_prompt_tokens": 6,
-    }
-    recipe = Recipe().changed({f"data.{key}": value for key, value in (data | changes).items()})
-    return open_streams(
-        recipe.data, recipe.rollout, recipe.seed, Codec(tiny_tokenizer(), [1], ""), uses_demos=True
-    )
-
-
-def test_the_two_files_may_have_different_columns_and_all_that_is_left_out_is_counted(tmp_path):
-    streams = two_files(tmp_path)
-    assert [(words(prompt.ids), prompt.answer) for prompt in streams.problems.prompts] == [
-        (f"<s> user {'say ' * n}bot", str(n)) for n in (1, 2, 3)
+def test_evaluation_problems_are_neither_problems_nor_demos(workshop, capsys):
+    system = {"role": "system", "content": "so"}
+    rows = [
+        row | {"problem": [system, {"role": "user", "content": row["problem"] + "\n"}]}
+        for row in json_lines(workshop.folder / "data.jsonl")
     ]
-    assert [words(prompt.demo.response) for prompt in streams.demos.prompts] == ["so 1 </s>"]
-    assert "left out 1 with no answer and 2 with a prompt over 6 tokens" in streams.summary[0]
-    assert streams.summary[-1] == "demos: problem from question; answer from answer; demo from trace"
+    flags = "--steps 1 --eval.samples 1 --eval.files", workshop.held_out
+    write(workshop.held_out, rows)
+    assert "also in eval.files, which leaves none to train on" in workshop.refusal(capsys, *flags)
+    write(workshop.held_out, rows[2:])
+    assert "only 2 demos; passed over 8 that are also in eval.files" in workshop.refusal(capsys, *flags)
+    write(workshop.held_out, rows[3:])
+    assert trained_on(workshop.train(*flags), 1) == set("012")
+    assert "and 7 that are also in eval.files" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("key", ["answer_column", "demo_column"])
-def test_a_named_column_that_no_file_has_is_refused(tmp_path, key):
-    with pytest.raises(InputError, match=f"data.{key} is 'typo'.*demos.csv has question, answer, trace"):
-        two_files(tmp_path, **{key: "typo"})
+@pytest.mark.parametrize("method", ["fest-dpo", "relift"])
+def test_evaluation_files_that_are_added_on_a_resume_do_not_leak_nor_get_other_demos_state(
+    workshop, capsys, method
+):
+    flags = f"--method {method} --eval.samples 1" + " --reward.function tests.rewards:nothing" * (
+        method == "relift"
+    )
+    run = workshop.train(flags, "--steps 1")
+    shots = {row["answer"] for row in json_lines(run / "rollouts/1.jsonl") if row["stream"] == "demos"}
+    data = workshop.folder / "data.jsonl"
+    assert "leaves none to train on" in workshop.refusal(capsys, flags, "--steps 2 --eval.files", data)
+    write(workshop.held_out, [row for row in json_lines(data) if row["answer"] in shots])
+    for steps in (2, 3):
+        workshop.train(flags, f"--steps {steps} --eval.files {workshop.held_out}")
+        assert capsys.readouterr().out.count(DIFFERENTLY) == (steps == 2)
+        assert not trained_on(run, steps) & shots
+    if method == "relift":
+        assert [line["queue"] for line in json_lines(run / "metrics.jsonl")] == [4, 4, 8]
+    else:
+        assert_replays(run)
+
+
+def test_evaluation_files_of_other_problems_change_nothing_on_a_resume(workshop, capsys):
+    workshop.train("--steps 1")
+    run = workshop.train("--steps 2 --eval.samples 1 --eval.files", workshop.held_out)
+    assert DIFFERENTLY not in capsys.readouterr().out
+    assert_same_run(run, workshop.train("--steps 2", out="whole"))
+
+
+def test_a_checkpoint_tells_another_reading_from_other_files(workshop, capsys):
+    run = workshop.train("--steps 1")
+    rewrite_manifest(run, 1, data="as another version read it")
+    data = workshop.folder / "data.jsonl"
+    rows = json_lines(data)
+    write(data, [rows[0] | {"demo": "so 0"}, *rows[1:]])
+    assert "trained on other data" in workshop.refusal(capsys, "--steps 2")
+    write(data, rows)
+    workshop.train("--steps 2")
+    assert DIFFERENTLY in (out := capsys.readouterr().out) and "afresh" not in out
+
+
+@pytest.mark.parametrize("left_out", [[], [{"problem": "say", "answer": 1, "images": ["a.png"]}]])
+def test_an_older_checkpoint_goes_on_unless_its_rollouts_were_of_other_problems(workshop, capsys, left_out):
+    run = workshop.train("--steps 1")
+    rewrite_manifest(run, 1, without=("sources", "demos"), data="as another version read it")
+    data = workshop.folder / "data.jsonl"
+    rows = json_lines(data)
+    others = [row | {"problem": "so " + row["problem"], "answer": "x"} for row in rows]
+    for changed in [others + left_out] + [rows + others[:1]] * (not left_out):
+        write(data, changed)
+        assert "trained on other data" in workshop.refusal(capsys, "--steps 2")
+    write(data, rows + left_out)
+    workshop.train("--steps 2")
+    assert "the method's state starts afresh" in capsys.readouterr().out
+
+
+def test_a_branch_reads_the_data_by_its_own_settings(workshop):
+    run = workshop.train("--steps 1")
+    flags = f"--steps 2 --start_from {run} --data.problem_format {{problem}}{{demo}}"
+    flags += " --data.skip_answers 1 2 3 4 5 6"
+    rows = json_lines(workshop.train(flags, out="branch") / "rollouts/2.jsonl")
+    asked = {row["answer"]: row["prompt"] for row in rows if "prompt" in row}
+    assert asked.keys() == set("0789") and asked["7"] == "<s> user say say <unk> so so bot"
+
+
+def test_an_evaluations_right_responses_are_demos_under_the_same_chat(workshop, tiny_folder):
+    turns = [[{"role": "system", "content": "so"}, {"role": "user", "content": f"say {n}"}] for n in range(9)]
+    path = write(
+        workshop.folder / "chats.jsonl", [{"prompt": chat, "answer": n} for n, chat in enumerate(turns)]
+    )
+    flags = {"engine": "transformers", "max_tokens": 7, "reward.function": "tests.rewards:coin"}
+    results = evaluate(tiny_folder, path, flags, out=workshop.folder / "eval")
+    responses = shutil.copy(workshop.folder / "eval/responses.jsonl", workshop.folder)
+    run = workshop.train("--steps 1 --data.shots all --data.demos", responses)
+    right = {(x["answer"], x["response"]) for x in json_lines(responses) if x["correct"] and not x["cut_off"]}
+    demos = [row for row in json_lines(run / "rollouts/1.jsonl") if "demo_ids" in row]
+    assert len(demos) == 4 and all(row["prompt"].startswith("<s> system so user say") for row in demos)
+    assert {(row["answer"], tiny_tokenizer().decode(row["demo_ids"][:-1])) for row in demos} <= right
+
+    dropped = evaluate(
+        tiny_folder, workshop.held_out, flags | {"data.keep_system_messages": False}, out=run / "a"
+    )
+    assert results["keep_system_messages"] and "keep_system_messages" not in dropped  # as in older records

@@ -187,7 +187,7 @@ def test_the_card_has_the_method_settings_and_scores_and_keeps_text_as_text(work
     flags = {
         "out": tmp_path / "run",
         "steps": 1,
-        "eval.files": [tmp_path / "data.jsonl"],
+        "eval.files": [workshop.held_out],
         "data.template": template,
     }
     flags |= {"data.system_prompt": "say\n```\n# <script>", "rollout.stop": ["so so"]}

@@ -13,9 +13,7 @@ from .runs import ENVIRONMENT, assert_same_run, command_line, forked, json_lines
 @pytest.mark.slow
 def test_a_run_killed_anywhere_ends_with_the_unbroken_runs_bits(workshop):
     flags = "--method mifo --loss.queue_size 3 --steps 8 --checkpoint.every 1 --checkpoint.keep 1"
-    flags += (
-        f" --eval.files {workshop.folder}/data.jsonl --eval.every 3 --eval.samples 2 --rollout.batch_size 12"
-    )
+    flags += f" --eval.files {workshop.held_out} --eval.every 3 --eval.samples 2 --rollout.batch_size 12"
     result = workshop.launch(flags, module="tests.trainer.killed_runs")
     assert result.returncode == 0, result.stderr
     assert int(result.stdout.rpartition("kills: ")[2]) >= 10

@@ -20,6 +20,7 @@ GRADED = "--reward.function tests.rewards:graded_by_row"
 def without_golds(workshop):
     rows = [{"problem": f"say {n}", "demo": "so so", "Wanted": 2 if n else 1} for n in range(10)]
     (path := workshop.folder / "data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    workshop.held_out.write_text(path.read_text().replace('"say', '"so'))
     return path
 
 
@@ -32,7 +33,7 @@ def test_the_function_sees_what_was_sampled(workshop):
         return 0
 
     flags = {"steps": 1, "out": workshop.folder / "run", "reward.workers": 1, "eval.samples": 2}
-    run = train(workshop.recipe, flags | {"eval.files": workshop.folder / "data.jsonl"}, reward=note)
+    run = train(workshop.recipe, flags | {"eval.files": workshop.held_out}, reward=note)
     calls, tokenizer = json_lines(log), tiny_tokenizer()
     for response, answer, problem, prompt, ids, cut_off in calls:
         assert cut_off == (ids[-1] not in (EOS, OTHER_EOS))
@@ -45,7 +46,7 @@ def test_the_function_sees_what_was_sampled(workshop):
 
 
 def test_graded_rewards_and_their_parts_are_shown_throughout(workshop, without_golds, capsys):
-    run = workshop.train(GRADED, "--steps 2 --reward.right_at 0.9 --eval.files", without_golds)
+    run = workshop.train(GRADED, "--steps 2 --reward.right_at 0.9 --eval.files", workshop.held_out)
     assert "warning" not in capsys.readouterr().out
     metrics, rollouts = json_lines(run / "metrics.jsonl")[-1], json_lines(run / "rollouts/2.jsonl")
     for key, stream in [("reward/words", "problems"), ("demos/reward/words", "demos")]:

@@ -22,7 +22,7 @@ def test_two_ranks_and_a_later_evaluation_share_the_prompts_and_the_stop_strings
     flags = (
         f"--steps 1 --data.problems {folder}/part-[012].jsonl {folder}/part-3.jsonl --rollout.stop 1 2 so "
         f'--data.template {folder}/own.jinja --data.template_options {{closing="bot"}} '
-        "--data.problem_format {prompt}{n} --data.keep_system_messages true"
+        "--data.problem_format {prompt}{n}"
     )
     result = workshop.launch(flags, ranks=2, CUDA_VISIBLE_DEVICES="")
     assert result.returncode == 0, result.stderr

@@ -89,7 +89,7 @@ def test_offloading_waits_for_no_copy_and_gives_its_pinned_memory_back(device):
 
 
 def test_bf16_recomputing_the_checks_before_step_1_and_evaluations(workshop, device):
-    data = workshop.folder / "data.jsonl"
+    data = workshop.held_out
     flags = "--model.preflight true --model.dtype bfloat16 --model.attention sdpa --optim.recompute_above 0"
     run = workshop.train(FLAGS, flags, f"--eval.files {data} --eval.samples 2 --log.term_grad_norms true")
     assert "eval/avg" in json_lines(run / "metrics.jsonl")[0]

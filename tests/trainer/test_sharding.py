@@ -72,7 +72,7 @@ def test_running_out_of_memory_on_one_rank_is_retried_by_all(workshop, where):
     ["--method mifo --loss.queue_size 3", "--method spin --loss.refresh_every 1", "--model.lora_rank 2"],
 )
 def test_a_checkpoint_resumes_with_any_ranks_sharded_or_not(workshop, flags):
-    flags += f" --checkpoint.every 1 --eval.files {workshop.folder}/data.jsonl --eval.samples 1"
+    flags += f" --checkpoint.every 1 --eval.files {workshop.held_out} --eval.samples 1"
     train_all(
         workshop,
         [("whole", f"{flags} --steps 2"), ("run", f"{flags} --steps 1"), ("run", f"{flags} --steps 2")],

@@ -9,7 +9,7 @@ from .runs import interrupted, json_lines
 
 
 def test_tensorboard_has_each_step_once_after_a_resume(workshop):
-    flags = f"--steps 4 --checkpoint.every 2 --eval.files {workshop.folder}/data.jsonl --eval.every 2"
+    flags = f"--steps 4 --checkpoint.every 2 --eval.files {workshop.held_out} --eval.every 2"
     interrupted(workshop.train(flags), 2)
     run = workshop.train(flags)
     board, lines = EventAccumulator(str(run / "tensorboard")).Reload(), json_lines(run / "metrics.jsonl")
@@ -44,7 +44,7 @@ def test_a_missing_tracker_is_named_before_any_work(workshop, capsys, monkeypatc
 
 
 def test_step_0_is_logged_again_when_a_run_starts_again(workshop):
-    flags = f"--steps 1 --eval.files {workshop.folder}/data.jsonl --eval.every 1"
+    flags = f"--steps 1 --eval.files {workshop.held_out} --eval.every 1"
     interrupted(workshop.train(flags), 0)
     board = EventAccumulator(str(workshop.train(flags) / "tensorboard")).Reload()
     assert [point.step for point in board.Scalars("eval/avg")] == [0, 1]

@@ -153,7 +153,7 @@ def test_the_model_may_move_but_its_config_may_not_change(workshop, tmp_path, ti
 
 
 def test_a_run_without_checkpoints_keeps_what_it_wrote(workshop, tiny_folder, capsys):
-    run = workshop.train(f"--eval.files {workshop.folder}/data.jsonl --eval.samples 1")
+    run = workshop.train(f"--eval.files {workshop.held_out} --eval.samples 1")
     before = {
         name: (run / name).read_text()
         for name in ("metrics.jsonl", "rollouts/3.jsonl", "evals/3/results.json")
@@ -232,7 +232,7 @@ def test_compressed_rollouts_hold_the_same_and_are_reported(workshop, capsys):
 
 @pytest.mark.parametrize("flags", ["", "--model.lora_rank 2"])
 def test_best_is_the_model_with_the_highest_score(workshop, tmp_path, monkeypatch, flags):
-    flags += f" --eval.files {tmp_path}/data.jsonl --eval.every 1 --eval.keep_best true --eval.samples 3"
+    flags += f" --eval.files {workshop.held_out} --eval.every 1 --eval.keep_best true --eval.samples 3"
     flags += " --checkpoint.every 1 --checkpoint.keep 9"
     finish, scores = EvalFolder.finish, [0.2, 0.1, 0.3, 0.6, 0.4, 0.6, 0.5, 0.1]
 

@@ -1,0 +1,89 @@
+"""Finds the demos that would teach a wrong answer, or none."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from ..labels import undressed
+from ..recipe.schema import Recipe
+from ..records import Verdict
+from ..verifier.grader import Grader
+from .examples import Example
+from .golds import gold_in_solution, read_gold
+from .stops import up_to_stop
+
+if TYPE_CHECKING:
+    from .tokens import Codec
+
+_WRONG, _CUT = "whose final answer is wrong", "that rollout.stop would cut before their answer"
+_ANNOUNCED = re.compile(r"\banswer(?: is\b:?|:)(.+)", re.IGNORECASE)
+_PLAIN_NUMBER, _NUMBER = re.compile(r"-?\d+(?:\.\d+)?"), re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?")
+_BRACKETED = re.compile(r"\A\((\d+)\)\Z")
+_ENDS_ON_A_NUMBER = re.compile(r"\d[$*]*\.?\s*\Z")
+_TAIL = 300  # characters, in which a conclusion is looked for
+
+
+def demo_faults(
+    examples: Sequence[Example], recipe: Recipe, grader: Callable[[], Grader], codec: "Codec | None"
+) -> list[str]:
+    """For each, why its demo is passed over, or "".
+
+    A low reward alone may be for a demo's format or style, or because no answer was found in it. So the
+    grader is asked only where the demo seems to conclude with something else than the gold.
+    """
+    is_own = ":" in recipe.reward.function
+    faults = [_CUT * _is_cut_short(example, recipe.rollout.stop) for example in examples]
+    doubted = [n for n, x in enumerate(examples) if x.demo and not faults[n] and _is_doubted(x, is_own)]
+    if doubted and can_grade(grader(), codec):
+        verdicts = _grade([examples[n] for n in doubted], recipe.rollout.stop, grader(), codec)
+        for n, verdict in zip(doubted, verdicts, strict=True):
+            earned_nothing = verdict.reward <= 0 and not verdict.reason
+            faults[n] = _WRONG * (not verdict.correct if examples[n].answer else earned_nothing)
+    return faults
+
+
+def can_grade(grader: Grader, codec: "Codec | None") -> bool:
+    return bool(codec) or "response_ids" not in grader.wants or grader.is_batched
+
+
+def _grade(
+    worked: list[Example], stop: Sequence[str], grader: Grader, codec: "Codec | None"
+) -> list[Verdict]:
+    """As they are written, since whether a demo is right does not depend on the tokenizer."""
+    return grader.grade(
+        [up_to_stop(e.demo, stop) for e in worked],
+        worked,
+        prompts=[codec.render(e.problem) if codec else e.problem for e in worked],
+        response_ids=[codec.demo_ids(e.problem, e.demo) for e in worked] if codec else None,
+    )
+
+
+def _is_cut_short(example: Example, stop: Sequence[str]) -> bool:
+    kept = up_to_stop(example.demo, stop)
+    if len(kept) >= len(example.demo.rstrip()):
+        return False
+    if _final_answer(example.demo):
+        return not _final_answer(kept)
+    return example.answer in example.demo and example.answer not in kept
+
+
+def _is_doubted(example: Example, by_own_reward: bool) -> bool:
+    if not example.answer:  # only the reward knows what is right
+        return True
+    gold = read_gold(example.answer).answer
+    if stated := _final_answer(example.demo):
+        return gold not in (stated, read_gold(_BRACKETED.sub(r"\1", undressed(stated))).answer)
+    if by_own_reward or not (
+        _PLAIN_NUMBER.fullmatch(gold) and _ENDS_ON_A_NUMBER.search(example.demo[-_TAIL:])
+    ):
+        return False
+    return gold not in (read_gold(number).answer for number in _NUMBER.findall(example.demo))
+
+
+def _final_answer(demo: str) -> str:
+    """Cleaned as a gold is. Empty if the demo marks none."""
+    _, opened, tagged = demo.rpartition("<answer>")
+    if opened and "</answer>" in tagged:
+        return read_gold(tagged.partition("</answer>")[0]).answer
+    announced = _ANNOUNCED.findall(demo.rstrip()[-_TAIL:].rpartition("\n")[2])
+    return gold_in_solution(demo) or read_gold("".join(announced[-1:]).strip(" *.")).answer

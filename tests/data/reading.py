@@ -1,0 +1,19 @@
+"""Short ways to read a file, and to open a run's streams."""
+
+from fest_fast.data.examples import read_source
+from fest_fast.data.streams import open_streams
+from fest_fast.data.tokens import Codec
+from fest_fast.recipe.schema import Recipe
+from tests.tiny import tiny_tokenizer
+
+
+def examples_in(path, settings=None):
+    """With the number of rows that had no answer."""
+    reading = read_source(path, settings)
+    return reading.examples, reading.unanswered
+
+
+def streams_of(grader, changes, uses_demos=True, evaluated=()):
+    recipe = Recipe().changed({"data.demos": changes["data.problems"]} | changes)
+    codec = Codec(tiny_tokenizer(), [1], "", stop=recipe.rollout.stop)
+    return open_streams(recipe, codec, grader, uses_demos, evaluated=evaluated)

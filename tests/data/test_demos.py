@@ -1,0 +1,84 @@
+"""No wrong answer is imitated, or taken for the gold."""
+
+import json
+
+import pytest
+
+from fest_fast import InputError
+from fest_fast.cli import main
+from fest_fast.data.examples import read_source
+from fest_fast.recipe.schema import DataSettings
+from tests.data.reading import streams_of
+
+
+def demos_shown(capsys, path, *flags):
+    assert main(["data", path, "--json", "--reward.workers", "1", *flags]) == 0
+    out, err = capsys.readouterr()
+    return [row["demo"] for row in map(json.loads, out.splitlines()) if row["demo"]], err
+
+
+def rows_with(demos, gold="42"):
+    return [{"problem": "p", "answer": gold, "demo": demo} for demo in demos]
+
+
+@pytest.mark.parametrize(
+    "mark", [{"correct": False}, {"is_correct": 0}, {"Correct": "FALSE"}, {"correct": True, "cut_off": True}]
+)
+def test_a_response_that_is_marked_is_no_demo_but_a_reference_beside_it_is(save, mark):
+    row = {"problem": "p", "answer": 1, "response": "so it is one"}
+    reading = read_source(save([row | mark, row | {"correct": True}]))
+    assert [example.demo for example in reading.examples] == ["", "so it is one"]
+    assert reading.notes == ("passed over 1 demos that are marked wrong or cut off",)
+    assert read_source(save([row | mark | {"solution": "one it is"}])).examples[0].demo == "one it is"
+
+
+def test_a_demo_is_passed_over_only_if_it_concludes_with_another_answer(save, capsys):
+    right = [r"\boxed{42}", r"\boxed{\frac{84}{2}}", "The answer is 42.", "Multiply them.", "42, as 6 < 7"]
+    wrong = [r"Not 42: \boxed{48}", "so\n#### 48", "Answer: 48", "<answer>48</answer>", "Six sevens are 48."]
+    demos, counts = demos_shown(capsys, save(rows_with(right + wrong)))
+    assert demos == right and "passed over 5 demos whose final answer is wrong" in counts
+
+
+def test_a_reward_of_ones_own_decides_where_another_answer_is_stated_or_there_is_no_gold(save, capsys):
+    right = ["42 is <answer>6 * 7</answer>", r"A style that it dislikes: \boxed{42}", "It makes 48"]
+    path = save(rows_with([*right, "48 is <answer>6 * 8</answer>"]))
+    assert demos_shown(capsys, path, "--reward.function", "tests.rewards:starts_right")[0] == right
+    path = save([{"problem": "p", "first": "so", "demo": demo} for demo in ("so it is", "not so")])
+    assert demos_shown(capsys, path, "--reward.function", "tests.rewards:starts_as_in_row")[0] == ["so it is"]
+
+
+def test_a_demo_that_a_stop_string_would_cut_before_its_answer_is_passed_over(save, capsys):
+    path = save(rows_with([r"so END \boxed{42}", "so END 42", r"\boxed{42} END so"]))
+    demos, counts = demos_shown(capsys, path, "--rollout.stop", "END")
+    assert demos == [r"\boxed{42} END"] and "passed over 2 demos that rollout.stop would cut" in counts
+
+
+def test_training_draws_only_right_demos_and_says_when_they_are_too_few(save, grader):
+    rows = [{"problem": f"say {n}", "answer": n, "response": rf"\boxed{{{n % 3}}}"} for n in range(9)]
+    changes = {"data.problems": save([*rows, rows[0] | {"correct": False}])}
+    for shots in (3, "all"):
+        streams = streams_of(grader, changes | {"data.shots": shots})
+        assert sorted(prompt.answer for prompt in streams.demos.prompts) == ["0", "1", "2"]
+    assert len(streams.problems.prompts) == 10 and "6 whose final answer is wrong" in streams.summary[1]
+    with pytest.raises(
+        InputError, match=r"only 3 demos; passed over 6 whose .*1 demos that are marked wrong"
+    ):
+        streams_of(grader, changes | {"data.shots": 4})
+
+
+@pytest.mark.parametrize("cells", [{"correct": ["42", 42]}, {"label": 42}, {"reference_answer": "$42$"}])
+def test_a_gold_is_not_taken_from_a_solution_that_another_column_contradicts(save, verifier, cells):
+    row, (name,) = (
+        {"question": "What is 6 times 7?", "solution": r"Six sevens are \boxed{48}."} | cells,
+        cells,
+    )
+    with pytest.raises(InputError, match=f"row 1: the gold may be '42.*', in {name}, or '48', in solution"):
+        read_source(save([row | {"pred": "48"}]))
+    (example,) = read_source(save([row]), DataSettings(answer_column=name)).examples
+    assert [x.correct for x in verifier.check([r"\boxed{42}", r"\boxed{48}"], [example.answer] * 2)] == [1, 0]
+    assert read_source(save([row | {"solution": r"\boxed{42}"}])).examples[0].answer == "42"
+
+
+def test_nor_from_one_that_is_marked_wrong(save):
+    rows = [{"problem": "p", "response": rf"\boxed{{{n}}}", "correct": n == 42} for n in (48, 42)]
+    assert [example.answer for example in read_source(save(rows)).examples] == ["42"]
