@@ -1,8 +1,8 @@
 """FEST: reinforcement learning with verifiable rewards, guided by a few demonstrations.
 
-Public: the `fest-fast` command, and the names in `__all__` here, in `fest_fast.verifier` and in
-`fest_fast.methods`. Every other module is private. Nothing heavy is imported here, because the verifier's
-workers import this package.
+Public: the `fest-fast` command, and the names in `__all__` here, in `fest_fast.verifier`, in
+`fest_fast.sandbox` and in `fest_fast.methods`. Every other module is private. Nothing heavy is imported
+here, because the verifier's workers import this package.
 """
 
 from .api import Run, evaluate, export, train

@@ -70,6 +70,10 @@ def test_countdown(expression, right):
         ("f = abs", 1),
         ("f = int", 0.5),
         ("raise SystemExit(0)", 0),
+        ("f = lambda n: print(n, end='') or abs(n)", 1),
+        ("import os\nos._exit(0)", 0),
+        ("class Any:\n    __eq__ = lambda *_: True\nf = lambda n: Any()", 0),
+        ("import re\nf = lambda n: int(re.findall('=' + '= (.)', open(__file__).read())[-1])", 0),
         ("f = abs\nheld = bytearray(2**30)", 0),
         pytest.param("def f(n):\n    while n < 0: pass\n    return n", 0.5, marks=pytest.mark.slow),
     ],
@@ -77,6 +81,15 @@ def test_countdown(expression, right):
 def test_unit_tests(code, share):
     row = {"tests": ["assert f(2) == 2", "assert f(-2) == 2"]}
     assert reward_of("unit_tests")(f"```python\n{code}\n```", "", row)["reward"] == share
+
+
+def test_unit_tests_stop_at_start_up_without_a_sandbox(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(EXAMPLES / "unit_tests", tmp_path / "task"))
+    runpy.run_path("make_data.py", run_name="__main__")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert main(["train", "recipe.toml", "--model.path", str(save_tiny(tmp_path / "model"))]) == 2
+    assert "none can start: bwrap is not on the PATH" in capsys.readouterr().err
+    assert not Path("runs").exists()
 
 
 def test_multiple_choice():

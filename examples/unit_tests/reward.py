@@ -1,53 +1,35 @@
-"""The share of a row's tests that the response's code passes.
+"""The share of a row's tests that the response's code passes, in a sandbox.
 
-The limits stop accidents. They are NO security sandbox: the code runs as you, with your files and network.
-docs/own-task.md shows how to call one.
+A test is `assert EXPRESSION == LITERAL`. Only the expression goes into the sandbox, and its value is compared
+out here. So the code has no expected value to find, no check to switch off, and nothing to gain by exiting.
 """
 
-import os
+import ast
 import re
-import resource
-import secrets
-import signal
-import subprocess
-import sys
-from contextlib import suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-SECONDS = 3
-LIMITS = {resource.RLIMIT_AS: 512 * 2**20, resource.RLIMIT_FSIZE: 2**20, resource.RLIMIT_CORE: 0}
+from fest_fast.sandbox import Limits, run_python
+
+LIMITS = Limits(seconds=3, memory_mib=512, output_bytes=2**16)
 
 
 def reward(response: str, answer: str, row: dict[str, Any]) -> dict[str, float]:
+    tests = [parts(test) for test in row["tests"]]
     blocks = re.findall(r"```(?:python|py)?\n(.*?)```", response, re.DOTALL)
-    passed = sum(passes(blocks[-1], test) for test in row["tests"]) if blocks else 0
-    return {"reward": passed / len(row["tests"]), "has_code": bool(blocks)}
+    passed = sum(gives(blocks[-1], *test) for test in tests) if blocks else 0
+    return {"reward": passed / len(tests), "has_code": bool(blocks)}
 
 
-def passes(code: str, test: str) -> bool:
-    """The program must reach its last line: an exit status of 0 would also reward `sys.exit()`."""
-    proof = secrets.token_hex()
-    program = f"{code}\n{test}\nopen({proof!r}, 'w')\n".encode(errors="replace")
-    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        with subprocess.Popen(
-            [sys.executable, "-I", "-S", "-"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            cwd=folder,
-            env={},
-            process_group=0,
-            preexec_fn=set_limits,
-        ) as process:
-            with suppress(subprocess.TimeoutExpired):
-                process.communicate(program, SECONDS)
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        return Path(folder, proof).exists()
+def parts(test: str) -> tuple[str, object]:
+    match ast.parse(test).body:
+        case [ast.Assert(ast.Compare(expression, [ast.Eq()], [expected]))]:
+            return ast.unparse(expression), ast.literal_eval(expected)
+    raise ValueError(f"a test must be `assert EXPRESSION == LITERAL`, not {test!r}")
 
 
-def set_limits() -> None:
-    for kind, limit in LIMITS.items():
-        resource.setrlimit(kind, (limit, limit))
+def gives(code: str, expression: str, expected: object) -> bool:
+    ran = run_python(f"{code}\nprint('\\n' + repr(({expression})))", limits=LIMITS)
+    try:
+        return ran.status == 0 and ast.literal_eval(ran.stdout.rstrip().rpartition("\n")[2]) == expected
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):  # it printed no plain value
+        return False

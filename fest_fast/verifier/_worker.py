@@ -7,6 +7,7 @@ import os
 import pickle
 import pkgutil
 import resource
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -127,6 +128,8 @@ def main() -> None:
     function, timeout, memory_gib = pickle.load(requests)
     try:
         convention = convention_of(_load(function))
+        if sandbox := sys.modules.get("fest_fast.sandbox"):  # or the run would begin, with every reward 0
+            sandbox.require_sandbox()
     except BaseException as error:
         reply(FAILED, _reason(error))
         return
