@@ -1,8 +1,8 @@
-"""Times the verifier beside math-verify on the same cores, and counts the verdicts that differ.
+"""Measures the built-in graders: their accuracy, and their time beside math-verify's on the same cores.
 
     FEST_SHARED=... python -m bench.verifier [--cores N]
 
-Both sides start cold: their times include starting their worker processes.
+Each side starts cold: its time includes starting its worker processes.
 """
 
 import argparse
@@ -16,12 +16,15 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
 from fest_fast.data.files import Row, read_rows
-from fest_fast.verifier import Verdict, Verifier, _native
+from fest_fast.verifier import Verdict, Verifier
+
+from .grader_accuracy import GRADERS, accuracy
 
 Result = TypeVar("Result")
 REAL = "responses.jsonl.gz"
@@ -65,23 +68,9 @@ def time_math_verify(finishing: list[Row], slow: list[Row], cores: int) -> tuple
     )
 
 
-def by_verifier(rows: list[Row], cores: int) -> list[Verdict]:
-    with Verifier(workers=cores) as verifier:
+def by_verifier(name: str, rows: list[Row], cores: int) -> list[Verdict]:
+    with Verifier(name, workers=cores) as verifier:
         return verifier.check([row["response"] for row in rows], [row["answer"] for row in rows])
-
-
-def native_rate(rows: list[Row]) -> dict[str, Any]:
-    jobs = [(row["response"], row["answer"]) for row in rows]
-    megabytes = sum(len(response.encode()) for response, _ in jobs) / 1e6
-    runs = sorted(
-        (timed(lambda: _native.judge(jobs))[1] for _ in range(9)), key=lambda seconds: seconds["cpu"]
-    )
-    reasons = Counter(result for result in _native.judge(jobs) if isinstance(result, str))
-    return {
-        "megabytes": megabytes,
-        "median_megabytes_per_second": {clock: megabytes / s for clock, s in runs[len(runs) // 2].items()},
-        "not_sure_because": dict(reasons.most_common()),
-    }
 
 
 def agreement(rows: list[Row], verdicts: list[Verdict]) -> dict[str, Any]:
@@ -93,36 +82,39 @@ def agreement(rows: list[Row], verdicts: list[Verdict]) -> dict[str, Any]:
     }
 
 
-def race(rows: int, ours: dict[str, float], theirs: dict[str, float]) -> dict[str, Any]:
-    speedup = {clock: theirs[clock] / ours[clock] for clock in ours}
-    return {"rows": rows, "verifier_seconds": ours, "math_verify_seconds": theirs, "speedup": speedup}
-
-
 def processor() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     return " ".join([*names[:1], platform.machine()])
 
 
-def measure(folder: Path, cores: int) -> dict[str, Any]:
-    files = {name: [row for _, row in read_rows(folder / name)] for name in FILES}
+def measure(shared: Path, cores: int) -> dict[str, Any]:
+    files = {name: [row for _, row in read_rows(shared / "verifier" / name)] for name in FILES}
     real = files[REAL]
     finishing, slow = ([row for row in real if row["timed_out"] == flag] for flag in (False, True))
-    verdicts, whole_seconds = timed(lambda: by_verifier(real, cores))
-    finishing_verdicts, finishing_seconds = timed(lambda: by_verifier(finishing, cores))
-    theirs, their_finishing_seconds, their_whole_seconds = time_math_verify(finishing, slow, cores)
+    verdicts, speed = {}, {}
+    for name in GRADERS:
+        verdicts[name], seconds = timed(partial(by_verifier, name, real, cores))
+        speed[name] = {
+            "seconds": seconds,
+            "seconds_without_timed_out_rows": timed(partial(by_verifier, name, finishing, cores))[1],
+            "decided_by": dict(Counter(verdict.decided_by for verdict in verdicts[name])),
+        }
+    theirs, finishing_seconds, whole_seconds = time_math_verify(finishing, slow, cores)
+    speed["the library"] = {"seconds": whole_seconds, "seconds_without_timed_out_rows": finishing_seconds}
+    ours = [v.correct for row, v in zip(real, verdicts["math-verify"], strict=True) if not row["timed_out"]]
     return {
         "machine": {"processor": processor(), "cores": cores, "python": platform.python_version()},
         "versions": {name: version(name) for name in ("math-verify", "latex2sympy2_extended", "sympy")},
-        "files": {
-            name: agreement(rows, verdicts if name == REAL else by_verifier(rows, cores))
+        "speed": speed,
+        "accuracy": accuracy(shared, verdicts),
+        "agreement_with_the_library": {
+            name: agreement(
+                rows, verdicts["math-verify"] if name == REAL else by_verifier("math-verify", rows, cores)
+            )
             for name, rows in files.items()
         },
-        "differ_from_this_run": sum(a.correct != b for a, b in zip(finishing_verdicts, theirs, strict=True)),
-        "native_share": sum(verdict.decided_by == "native" for verdict in verdicts) / len(real),
-        "native_on_one_core": native_rate(real),
-        "whole": race(len(real), whole_seconds, their_whole_seconds),
-        "without_timed_out_rows": race(len(finishing), finishing_seconds, their_finishing_seconds),
+        "differ_from_this_run_of_the_library": sum(a != b for a, b in zip(ours, theirs, strict=True)),
     }
 
 
@@ -134,17 +126,19 @@ def main() -> None:
     )
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results/verifier.json")
     options = parser.parse_args()
-    folder = Path(os.environ.get("FEST_SHARED", "")) / "verifier"
-    if not (folder / REAL).is_file():
+    shared = Path(os.environ.get("FEST_SHARED", ""))
+    if not (shared / "verifier" / REAL).is_file():
         parser.error(f"FEST_SHARED must name the folder that holds verifier/{REAL}")
     os.sched_setaffinity(0, available[-options.cores :])
-    results = measure(folder, options.cores)
+    results = measure(shared, options.cores)
     text = json.dumps(json.loads(json.dumps(results), parse_float=lambda x: round(float(x), 4)), indent=2)
     options.out.parent.mkdir(parents=True, exist_ok=True)
     options.out.write_text(text + "\n")
     print(text)
-    if any(file["differ_from_label"] for file in results["files"].values()):
+    if any(file["differ_from_label"] for file in results["agreement_with_the_library"].values()):
         sys.exit("some verdicts differ from math-verify's")
+    if unlabelled := results["accuracy"]["disagreements"]["unlabelled"]:
+        sys.exit(f"read these rows of {REAL}, and add them to bench/grader_labels.json: {unlabelled}")
 
 
 if __name__ == "__main__":

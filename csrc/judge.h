@@ -1,8 +1,7 @@
 // The native verdict on one response.
 #pragma once
 
-#include <vector>
-
+#include "equality/claim.h"
 #include "text.h"
 
 namespace fest {
@@ -12,13 +11,13 @@ struct Judgement {
   const char* unsure = nullptr;  // why there is no verdict; null if there is one
 };
 
+// Of "math" and "math-strict".
+Judgement judge(const math::Claim& claim, math::Means::Oracle oracle = {});
+
 struct Job {
   Text response, answer;
 };
 
-// With `strict`, only the last complete box counts and rationals compare exactly.
-Judgement judge(const Job& job, bool strict);
-
-std::vector<Judgement> judge_all(const std::vector<Job>& jobs, bool strict, size_t threads);
+Judgement judge_as_math_verify(const Job& job);
 
 }  // namespace fest

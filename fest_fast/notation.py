@@ -1,15 +1,16 @@
-"""Respells an answer as LaTeX that math-verify reads whole. Of 3√2 it would read only the 3."""
+"""Respells Unicode and plain-text mathematics as LaTeX, alike for a response, a gold and a problem."""
 
 # ruff: noqa: RUF001, RUF003
 
 import re
 import unicodedata
+from collections.abc import Callable
 from itertools import pairwise
 
 _SYMBOLS = str.maketrans(
     dict.fromkeys("−‐‑﹣", "-")
     | dict.fromkeys("\u200b\u2060\ufeff。", "")
-    | {"⁄": "/", "∕": "/", "∶": ":", "、": ", ", "∗": "*", "′": "'", "℃": "°", "º": "°"}
+    | {"⁄": "/", "∕": "/", "∶": ":", "、": ", ", "∗": "*", "′": "'", "℃": "°C", "º": "°"}
     | {
         symbol: rf"\{name} "
         for name, symbols in {
@@ -38,7 +39,7 @@ _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
 _AFTER_NFKC = {
     re.compile(r"\\text\{\s*(?:或者?|或是)\s*\}|或者?"): r" \\text{ or } ",
     re.compile(r"\\text\{\s*[和与]\s*\}|(?<=[\d)}])\s*[和与]\s*(?=[-\d(\\])"): ", ",
-    re.compile(r"\s*°(?:[CF]\b)?"): r"^{\\circ}",
+    re.compile(r"\s*°"): r"^{\\circ}",
     re.compile(r"(\d+)分之(\d+)"): r"\\frac{\2}{\1}",
     re.compile(r"(?<=\d)\s*‰"): r" \\times 10^{-3}",
     re.compile(r"(?<=\d)\s*百(?=[元个人]?$)"): r" \\times 10^{2}",
@@ -46,6 +47,25 @@ _AFTER_NFKC = {
     re.compile(r"(?<=\d)\s*万(?![亿\d])"): r" \\times 10^{4}",
     re.compile(r"(?<=\d)\s*亿(?!\d)"): r" \\times 10^{8}",
 }
+_MORE_SYMBOLS = {
+    "≈": r"\approx",
+    "≃": r"\approx",
+    "∖": r"\setminus",
+    "ℝ": r"\mathbb{R}",
+    "ℤ": r"\mathbb{Z}",
+    "∀": r"\forall",
+    "∠": "",
+    "⟨": "(",
+    "⟩": ")",
+}
+_BEYOND_MATH_VERIFY: dict[re.Pattern[str], Callable[[re.Match[str]], str] | str] = {
+    re.compile(f"[{''.join(_MORE_SYMBOLS)}]"): lambda found: f" {_MORE_SYMBOLS[found[0]]} ",
+    re.compile("[εζηικνξχψΓΔΘΛΣΦΨΩ]"): lambda found: _greek(found[0]),
+    re.compile(r"(?<=\d)\s*万(?![亿\d])"): r" \\cdot 10000 ",  # exact, where a power of ten would be rounded
+    re.compile(r"(\d)\u0307"): r"\\dot{\1}",
+    re.compile("<sup>([^<]{1,40})</sup>"): r"^{\1}",
+}
+_SCALE_OF_DEGREES = re.compile(r"[°º][CF]\b|[℃℉]")
 _VALUE = r"-?(?:\d[\d,./]*+|\\[dt]?frac\{\d+\}\{\d+\})(?: \\times 10\^\{\d\}|\\sqrt\{\d+\}|\\pi\b)?"
 _CHINESE_UNIT = (
     "(?:平方|立方)?[千厘毫分微纳]?[米克升瓦秒焦帕]|公[里斤顷]|分钟|小时|[吨斤亩元角分天日周年岁度倍]|"
@@ -69,26 +89,20 @@ _CHANGES_THE_VALUE = re.compile(
     r"(?:arc)?(?:sin|cos|tan|cot)h?|log|exp|sqrt|alpha|beta|gamma|delta|theta|lambda|sigma|omega|phi|rho|tau|"
     r"one|two|three|four|five|six|seven|eight|nine|ten|bce)s?"
 )
-# math-verify drops these words, as it does any \text after a number.
-_VALUE_IN_TEXT = re.compile(
-    r"(?<=[\d}])(?:\s|\\[ ,;])*+\\(?:text|mathrm|mbox)\{\s*+"
-    r"((?:hundred|thousand|[a-z]+illion|dozen)s?\b[^{}]*|or (?:more|less|fewer)|and a half)\s*\}$"
-)
-# Of a gold with one of these, math-verify would read just a number.
-_BEYOND_LATEX = re.compile(
-    r"^\\(?:[gl]|n)eq?\b|\d[\u0300-\u036f]|\d\s?[–—∼〜至到]\s?\d|\d.?(?:以[上下内]|[多余半])|至[少多]|\d[十百千]万|"
-    r"\d or (?:more|less|fewer)$"
-)
 _LONGEST = 500  # characters: more is prose
 
 
+def respelled(text: str) -> str:
+    for pattern, plain in _BEYOND_MATH_VERIFY.items():
+        text = pattern.sub(plain, text)
+    return _in_latex(text)
+
+
 def plain_notation(answer: str) -> str:
-    """Without a number's unit. Text with nothing to respell comes back as it is."""
+    """A gold as math-verify needs it, without a number's unit. If it is that already, it is unchanged."""
     if len(answer) > _LONGEST:
         return answer
-    text = answer if answer.isascii() else _in_ascii(answer)
-    for _ in range(3 if "sqrt" in text or not text.isascii() else 0):  # roots within roots
-        text = _ROOT.sub(_root, text)
+    text = _in_latex(_SCALE_OF_DEGREES.sub("°", answer))
     if (found := _WITH_UNIT.fullmatch(text)) and found["value"] != text.removesuffix("."):
         words = re.findall("[a-z]+", (found["words"] or "").lower())
         if len(words) <= 3 and all(map(_is_a_unit, words)):
@@ -97,14 +111,11 @@ def plain_notation(answer: str) -> str:
     return answer if is_words or text == answer else " ".join(text.split())
 
 
-def read_whole(answer: str) -> str:
-    """For math-strict, which respells both sides alike, and so can keep words that math-verify would drop."""
-    text = plain_notation(answer)
-    return _VALUE_IN_TEXT.sub(r" \1", text) if len(text) <= _LONGEST else text
-
-
-def is_beyond_latex(gold: str) -> bool:
-    return bool(_BEYOND_LATEX.search(gold))
+def _in_latex(text: str) -> str:
+    text = text if text.isascii() else _in_ascii(text)
+    for _ in range(3 if "sqrt" in text or not text.isascii() else 0):  # roots within roots
+        text = _ROOT.sub(_root, text)
+    return text
 
 
 def _in_ascii(text: str) -> str:
@@ -116,6 +127,11 @@ def _in_ascii(text: str) -> str:
     for pattern, plain in _AFTER_NFKC.items():
         text = pattern.sub(plain, text)
     return text.strip()
+
+
+def _greek(letter: str) -> str:
+    name = unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    return rf"\{name.title() if letter.isupper() else name} "
 
 
 def _nfkc(text: str) -> str:

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Verdict:
     correct: bool
-    decided_by: str  # "native", "math-verify", "letter", "function" (the user's), "timeout" or "error"
+    decided_by: (
+        str  # "native", "sympy", "math-verify", "letter", "function" (the user's), "timeout" or "error"
+    )
     reward: float
     reason: str = ""  # why, for a timeout or an error
     parts: dict[str, float] = field(default_factory=dict, hash=False)  # that the function named
@@ -64,6 +66,8 @@ class Prompt:
     demo: Trace | None = None  # one object for the whole run, so its reference score is kept
     choices: tuple[str, ...] = ()  # the options that it lists, if the answer is one or its letter
     row: bytes = b""  # the file's whole row, pickled, if the reward asks for it
+    full_answer: str = ""  # with the unit or the order that `answer` lacks
+    question: str = ""  # by which the grader knows an echo
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,7 @@ def test_the_flags_of_data(command, dash):
 
 def test_the_flags_of_verify(command):
     Path("rows.jsonl").write_text(json.dumps({"answer": "9", "response": r"\boxed{6}, or better \boxed{9}"}))
-    assert not json.loads(command("verify rows.jsonl"))["correct"]
+    assert not json.loads(command("verify rows.jsonl --reward.function math-verify"))["correct"]
     assert json.loads(command("verify rows.jsonl --reward.function math-strict"))["correct"]
 
 

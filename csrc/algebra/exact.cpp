@@ -54,13 +54,4 @@ std::optional<Rational> exact_value(const Value& scalar, Budget& budget) {
   return total;
 }
 
-Value with_exact_numbers(const Value& value, Budget& budget) {
-  if (is_scalar(value) && !is_percentage(value) && value->kind != Kind::Hundredth) {
-    if (const Exact number = exact_value(value, budget)) return rational(*number);
-  }
-  Node node = *value;
-  for (Value& arg : node.args) arg = with_exact_numbers(arg, budget);
-  return make(std::move(node));
-}
-
 }  // namespace fest

@@ -97,9 +97,4 @@ Answer extract_answer(Text text, Budget& budget) {
   return answer;
 }
 
-Answer read_box(Text box, Budget& budget) {
-  refuse_lookalikes(box);
-  return read_latex({box}, Merge::Neighbours, budget);
-}
-
 }  // namespace fest

@@ -17,7 +17,4 @@ struct Answer {
 
 Answer extract_answer(Text text, Budget& budget);
 
-// Reads a box as a whole, and never looks for a number inside it.
-Answer read_box(Text box, Budget& budget);
-
 }  // namespace fest

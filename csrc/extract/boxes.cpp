@@ -56,17 +56,4 @@ std::string unbox(Text text, Merge merge) {
   return joined;
 }
 
-std::optional<Text> last_complete_box(Text text) {
-  constexpr Text kCommand = "\\boxed";
-  std::vector<size_t> closers;  // not yet paired, reading from the right
-  for (size_t i = text.size(); i-- > 0;) {
-    if (text[i] == '}') closers.push_back(i);
-    if (text[i] != '{' || closers.empty()) continue;
-    if (has_at(text, i - kCommand.size(), kCommand))
-      return slice(text, i - kCommand.size(), closers.back() + 1);
-    closers.pop_back();
-  }
-  return {};
-}
-
 }  // namespace fest

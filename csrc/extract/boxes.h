@@ -1,7 +1,6 @@
 // What \boxed{...} holds.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "text.h"
@@ -15,8 +14,5 @@ enum class Merge {
 
 // The boxes' contents joined by commas, as math-verify reads them. Text without a box is returned whole.
 std::string unbox(Text text, Merge merge);
-
-// Of the boxes that close, the one that opens last, with its "\boxed{" and "}".
-std::optional<Text> last_complete_box(Text text);
 
 }  // namespace fest

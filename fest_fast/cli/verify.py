@@ -60,8 +60,9 @@ def _verify(path: str | Path, recipe: Recipe) -> None:
                 golds[number] = asked[number]
                 continue
             answer = _own_answer(row, where, grader) if grader.is_own else _text(row, "answer", where)
-            golds[number] = Example("", _cleaned(answer) if recipe.data.clean_answers is True else answer)
-        if recipe.data.clean_answers == "auto" and not grader.is_own:
+            cleans = recipe.data.clean_answers is True
+            golds[number] = Example("", _cleaned(answer) if cleans else answer, full_answer=answer)
+        if recipe.data.clean_answers == "auto" and recipe.reward.function == "math-verify":
             _warn_of_unclean([gold.answer for gold in golds.values() if not gold.problem])
         if grader.reads_rows:
             golds = {number: replace(gold, row=pickle.dumps(rows[number])) for number, gold in golds.items()}
@@ -90,16 +91,22 @@ def _verify(path: str | Path, recipe: Recipe) -> None:
 
 
 def _as_in_training(rows: dict[int, Row], data: DataSettings, name: str) -> dict[int, Example]:
-    """A row with a problem or options is a data file's: its gold is cleaned, and may be a letter."""
-    problem, _, demo, options, *_ = fields_of(data)
+    """A row with a problem or options is a data file's: its gold is cleaned, and may be a letter.
+
+    So is one whose gold is a list, or is only in a solution. The response is never that solution.
+    """
+    problem, answer, demo, options, *_ = fields_of(data)
     asked = []
     for number, cells in rows.items():
         row, text = {column_name(key): cell for key, cell in cells.items()}, ""
         for column in filter(row.__contains__, problem.names):
             with suppress(InputError):
                 text = text or problem.read(row[column], column)
-        if text or row.keys() & options.names:
-            rest = {key: cell for key, cell in row.items() if key not in (*problem.names, *demo.names)}
+        has_gold = bool(row.keys() & {name.partition(".")[0] for name in answer.names})
+        unread = {*problem.names, *(demo.names if has_gold else ["response"])}
+        rest = {key: cell for key, cell in row.items() if key not in unread}
+        is_list = data.clean_answers and isinstance(row.get("answer"), list)
+        if text or is_list or rest.keys() & options.names or isinstance(rest.get("solution"), str):
             asked.append(rest | {"problem": text or "?", "row number": number})
     examples = read_in_memory(asked, data, name, with_rows=True, to_ask=False).examples if asked else []
     return {pickle.loads(example.row)["row number"]: example for example in examples if example.answer}

@@ -49,6 +49,11 @@ class Example:
     benchmark: str = ""  # where the file names one
     choices: tuple[str, ...] = ()  # each listed option's `option_key`, if the answer is one or its letter
     row: bytes = b""  # the file's whole row, pickled, if the reward asks for it
+    full_answer: str = ""  # with the unit or the order that `answer` lacks, for math-verify's sake
+
+    @property
+    def question(self) -> str:
+        return last_turn(self.problem)
 
 
 @dataclass(frozen=True)
@@ -150,7 +155,8 @@ def _read(
     demos, demos_from = _demos(demo, answer, golds)
     rows = zip(problem.values, golds, demos, benchmark.values, strict=True)
     examples = [
-        Example(_plain(text), gold.answer, worked, source or "") for text, gold, worked, source in rows
+        Example(_plain(text), gold.answer, worked, source or "", full_answer=gold.full_answer)
+        for text, gold, worked, source in rows
     ]
     unmatched, of_options = _add_options(examples, options.values)
     taken = wanted - {"input", "instruction"} | {*problem.names}
@@ -243,7 +249,8 @@ def _for_the_verifier(example: Example) -> Example:
         return example
     options, answer = options_in(last_turn(example.problem)), plain_notation(example.answer)
     if not options:
-        return example if answer == example.answer else replace(example, answer=answer)
+        full = example.full_answer or example.answer
+        return example if answer == example.answer else replace(example, answer=answer, full_answer=full)
     keys, own = tuple(map(option_key, options)), option_key(example.answer)
     if letter := letter_among(example.answer, options):
         has_text = split_label(example.answer)[1]

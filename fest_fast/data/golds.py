@@ -6,12 +6,12 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from ..errors import InputError
+from ..verifier.answers import listed_boxes
 from .cells import is_missing, written_list
 
-_BOX_PARTS = re.compile(r"(\\(?:boxed|fbox)\s*\{)|\\boxed\s+([^\s${}]+)|\\.|[{}]", re.DOTALL)
-_BETWEEN_BOXES = re.compile(r"[\s$]*+(?:(?:[,;]|and|or|\\q?quad|\\text\{ ?(?:and|or) ?\})[\s$]*+)++")
 _DELIMITER = re.compile(r"(?<!\\)(?:\$|\\[()\[\]])")
 _BETWEEN_FORMULAS = re.compile(r"(?<!\\)\$\s*+(?:,\s*+(?:and|or)?|;|and|or)\s*+\$|,\s*+\$")
+_HAS_MORE_THAN_FORMULAS = re.compile(r"(?<!\\)\$\s*+;\s*+\$|\n.*+\Z(?<![$\]}])")  # blanks in order, or prose
 _THOUSANDS = r",\\!\s?|,|\{,\}|\\,|[ \xa0\u2009\u202f]"
 _NUMBER = re.compile(
     rf"(?P<sign>-?)(?:\\\$\s?)?(?P<whole>[1-9]\d{{0,2}}(?:(?:{_THOUSANDS})\d{{3}})++|\d++)(?P<part>\.\d*+)?"
@@ -34,6 +34,7 @@ _WORDS_OF_A_SOLUTION = 5  # "The final answer is" has fewer
 class Gold(NamedTuple):
     answer: str
     solution: str = ""  # the cell itself, if it works the answer out
+    full_answer: str = ""  # where `answer`, which math-verify can read, does not say it all
 
 
 def read_gold(value: Any) -> Gold:
@@ -43,7 +44,11 @@ def read_gold(value: Any) -> Gold:
         value = written_list(value.strip()) or value
     if not isinstance(value, list):
         return _single(value)
-    return Gold(", ".join(answer for item in value if (answer := _single(item).answer)))
+    parts = [answer for item in value if (answer := _single(item).answer)]
+    answer = ", ".join(parts)
+    if any(isinstance(item, str) for item in value):  # the parts in any order, or spellings of one answer
+        return Gold(answer, full_answer=parts[0] if len(parts) > len(set(parts)) == 1 else "")
+    return Gold(answer, full_answer="; ".join(parts) if len(parts) > 1 else "")
 
 
 def read_gold_as_written(value: Any) -> Gold:
@@ -74,7 +79,10 @@ def _single(value: Any) -> Gold:
         raise InputError(f"the answer must be text or a number, not {type(value).__name__}")
     text = _SWALLOWED_BACKSLASH.sub(lambda found: r"\b" if found[0] == "\b" else r"\f", value).strip()
     if (answer := _marked(text)) is None:
-        return Gold(_formulas(text))
+        answer = _formulas(text)
+        return Gold(
+            answer, full_answer=text if answer != text and _HAS_MORE_THAN_FORMULAS.search(text) else ""
+        )
     other_words = len(text.split()) - len(answer.split())
     is_worked = text.rfind("####") > 0 or other_words >= _WORDS_OF_A_SOLUTION
     return Gold(answer, text if is_worked else "")
@@ -82,30 +90,9 @@ def _single(value: Any) -> Gold:
 
 def _marked(text: str) -> str | None:
     _, mark, after = text.rpartition("\n")[2].rpartition("####")
-    if boxes := _last_boxes(after if mark else text):
+    if boxes := listed_boxes(after if mark else text):
         return ", ".join(answer for box in boxes if (answer := _formulas(box.strip(), is_latex=True)))
     return _formulas(after.strip()) if mark else None
-
-
-def _last_boxes(text: str) -> list[str]:
-    """The last complete box, with any that are listed just before it."""
-    if "box" not in text:
-        return []
-    boxes: list[tuple[int, int, str]] = []
-    opened: list[re.Match[str]] = []
-    for part in _BOX_PARTS.finditer(text):
-        if part[2]:
-            boxes.append((part.start(), part.end(), part[2]))
-        elif part[1] or part[0] == "{":
-            opened.append(part)
-        elif part[0] == "}" and opened:
-            opening = opened.pop()
-            if opening[1] and not (boxes and boxes[-1][0] > opening.start()):  # of nested boxes, the inner
-                boxes.append((opening.start(), part.end(), text[opening.end() : part.start()]))
-    first = len(boxes) - 1
-    while first > 0 and _BETWEEN_BOXES.fullmatch(text, boxes[first - 1][1], boxes[first][0]):
-        first -= 1
-    return [content for _, _, content in boxes[first:]]
 
 
 def _formulas(text: str, is_latex: bool = False) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import overload
 
 from ..records import Prompt
+from .examples import Example
 
 
 class PackedPrompts(Sequence[Prompt]):
@@ -12,12 +13,14 @@ class PackedPrompts(Sequence[Prompt]):
 
     def __init__(self) -> None:
         self._ids, self._bounds = array("i"), array("q", [0])
-        self._answers: list[tuple[str, tuple[str, ...], bytes]] = []
+        self._answers: list[tuple[str, tuple[str, ...], bytes, str, str]] = []
 
-    def append(self, ids: list[int], answer: str, choices: tuple[str, ...] = (), row: bytes = b"") -> None:
+    def append(self, ids: list[int], example: Example) -> None:
         self._ids.fromlist(ids)
         self._bounds.append(len(self._ids))
-        self._answers.append((answer, choices, row))
+        self._answers.append(
+            (example.answer, example.choices, example.row, example.full_answer, example.question)
+        )
 
     def __len__(self) -> int:
         return len(self._answers)
@@ -30,8 +33,5 @@ class PackedPrompts(Sequence[Prompt]):
         place = range(len(self))[index]
         if isinstance(place, range):
             return [self[each] for each in place]
-        ids, (answer, choices, row) = (
-            self._ids[self._bounds[place] : self._bounds[place + 1]],
-            self._answers[place],
-        )
-        return Prompt(ids.tolist(), answer, choices=choices, row=row)
+        ids, gold = self._ids[self._bounds[place] : self._bounds[place + 1]], self._answers[place]
+        return Prompt(ids.tolist(), gold[0], None, *gold[1:])

@@ -174,7 +174,7 @@ def _pack_problems(examples: list[Example], data: DataSettings, codec: Codec) ->
     examples = [example for example in examples if codec.may_fit(example.problem, limit)]
     for example, ids in zip(examples, codec.each_prompt_ids([e.problem for e in examples]), strict=True):
         if len(ids) <= limit:
-            problems.append(ids, example.answer, example.choices, example.row)
+            problems.append(ids, example)
     if not problems:
         raise InputError(f"{_shown(data.problems)}: every prompt is over data.max_prompt_tokens ({limit})")
     return problems
@@ -225,4 +225,5 @@ def _as_shot(example: Example, longest_prompt: int, longest_demo: int, codec: Co
     (prompt,), demo = codec.prompt_ids([example.problem]), codec.demo_ids(example.problem, example.demo)
     if len(prompt) > longest_prompt or len(demo) > longest_demo:
         return None
-    return Prompt(prompt, example.answer, Trace(prompt, demo), example.choices, example.row)
+    to_grade = example.choices, example.row, example.full_answer, example.question
+    return Prompt(prompt, example.answer, Trace(prompt, demo), *to_grade)

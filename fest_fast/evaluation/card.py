@@ -9,10 +9,11 @@ from ..recipe.values import as_toml
 from ..run.snapshot import Snapshot
 from ..terminal import printable
 from .folder import EvalFolder
+from .graders import grader_of
 from .scores import table
 
 _PATHS = ("start_from", "model.path", "data.problems", "data.demos", "data.template")
-_SAMPLING = ("temperature", "top_p", "max_tokens", "reward")
+_SAMPLING = ("temperature", "top_p", "max_tokens", "grader")
 
 
 def model_card(snapshot: Snapshot) -> str:
@@ -50,7 +51,7 @@ def _scores(snapshot: Snapshot) -> list[str]:
         _code(
             [", ".join(f"{key} = {as_toml(each[key])}" for key in _SAMPLING if key in each), "", *table(each)]
         )
-        for each in found
+        for each in (results | {"grader": grader_of(results)} for results in found)
     ]
 
 

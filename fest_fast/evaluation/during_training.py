@@ -14,6 +14,7 @@ from ..run.log import RunLog
 from ..run.snapshot import BEST_RECORD, best_record
 from .evaluator import Evaluator
 from .folder import EvalFolder
+from .graders import grader_of
 from .scores import as_metrics, grading_warnings, headline
 
 
@@ -44,7 +45,8 @@ class TrainingEvaluation:
         results = self.evaluator.run(folder)
         self._keep_if_best({"step": step, "avg": results["mean"]["avg"], "suite": results["suite"]})
         self.log.evaluation(step, as_metrics(results), time.perf_counter() - start, is_new)
-        for line in [f"eval {step}  {headline(results)}", *grading_warnings(results)]:
+        stored = f"  (as {grader_of(results)} graded it)" * (grader_of(results) != grader_of(about))
+        for line in [f"eval {step}  {headline(results)}{stored}", *grading_warnings(results)]:
             console.say(line)
 
     def _keep_if_best(self, record: dict[str, Any]) -> None:

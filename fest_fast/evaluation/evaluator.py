@@ -9,9 +9,11 @@ from ..data.cells import chat_column
 from ..data.tokens import Codec
 from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
+from ..errors import InputError
+from ..records import Verdict
 from ..rollout.engine import Engine, Request, engine_seed, sample_in_order
 from ..verifier.grader import Grader
-from .folder import EvalFolder
+from .folder import EvalFolder, Rows
 from .suite import Problem, Suite
 
 _VLLM_PIECE = 4096  # responses: each call ends by waiting for its longest, so calls should be few
@@ -68,18 +70,37 @@ class Evaluator:
                 "sample": number,
                 "problem": problem.example.problem,
                 **chat_column(problem.example.problem),
-                "answer": problem.example.answer,
+                "answer": problem.example.full_answer or problem.example.answer,
                 "response": text,
-                "reward": verdict.reward,
-                "correct": verdict.correct,
-                "decided_by": verdict.decided_by,
                 "tokens": len(ids),
                 "cut_off": cut_off,
-                **({"parts": verdict.parts} if verdict.parts else {}),
-                **({"failure": verdict.reason} if verdict.reason else {}),
+                **_verdict_cells(verdict),
             }
             for (problem, number, ids), text, verdict, cut_off in zip(
                 each, texts, verdicts, cut_offs, strict=True
             )
         )
         return [[next(rows) for _ in group] for group in groups]
+
+
+def graded_again(suite: Suite, codec: Codec, grader: Grader, rows: Rows) -> Rows:
+    """Stored rows, with the verdicts that sampling them now would give."""
+    if "response_ids" in grader.wants:
+        raise InputError(
+            "this reward asks for response_ids, which an evaluation does not keep: pass a new --out"
+        )
+    problems = {(problem.benchmark, problem.id): problem for problem in suite.problems}
+    asked = [problems[row["benchmark"], row["problem_id"]] for row in rows]
+    verdicts = grader.grade(
+        [row["response"] for row in rows],
+        [problem.example for problem in asked],
+        prompts=grader.shown_prompts(codec, [problem.prompt for problem in asked]),
+        cut_offs=[row["cut_off"] for row in rows],
+    )
+    kept = ({key: cell for key, cell in row.items() if key not in ("parts", "failure")} for row in rows)
+    return [row | _verdict_cells(verdict) for row, verdict in zip(kept, verdicts, strict=True)]
+
+
+def _verdict_cells(verdict: Verdict) -> dict[str, Any]:
+    cells = {"reward": verdict.reward, "correct": verdict.correct, "decided_by": verdict.decided_by}
+    return cells | {key: x for key, x in {"parts": verdict.parts, "failure": verdict.reason}.items() if x}

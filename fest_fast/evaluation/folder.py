@@ -2,16 +2,18 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from ..run.atomic import discard, explaining_failure, writing
+from .graders import GRADING_KEYS, grader_of
 from .scores import score
 from .suite import Problem
 
 FORMAT = 1
+Rows = list[dict[str, Any]]
 
 
 class EvalFolder:
@@ -25,12 +27,12 @@ class EvalFolder:
         return _read(self._results) if self._results.exists() else None
 
     def require_same(self) -> None:
+        """In all but the grading, which `grade_again` can change."""
         if not self._settings.exists() and any(self.path.glob("[!.]*")):
             raise InputError(f"{self.path} holds files that are not an evaluation's: pass another --out")
-        if key := self._first_difference():
+        if key := self._first_difference(GRADING_KEYS):
             what = {
-                "suite": "other problems",
-                "order": "its files in another order",
+                "order": "other problems, or its files in another order",
                 "weights": "other weights",
             }
             other = what.get(key, f"{key} = {json.dumps(_read(self._settings).get(key))}")
@@ -40,12 +42,36 @@ class EvalFolder:
         if self.writes and self._first_difference() and (even_finished or not self._results.exists()):
             discard(self.path)
 
+    def grade_again(self, graded: Callable[[Rows], Rows], beside: bool) -> str:
+        """Has `graded` give new verdicts to stored responses that another grader graded, and says which did.
+
+        They are this folder's, or with `beside` those of a finished one next to it, which stays as it is.
+        """
+        nearby = (
+            sorted(self.path.parent.glob("*/results.json")) if beside and not self._settings.exists() else []
+        )
+        sources = (EvalFolder(results.parent, self._about, writes=False) for results in nearby)
+        source = next((x for x in sources if x._has_the_same_responses()), self)
+        if not (source._responses.exists() and source._first_difference()):
+            return ""
+        before, rows = grader_of(_read(source._settings)), graded([row for row, _ in source._rows()])
+        was_finished = source._results.exists()
+        # In this order, a kill leaves no score that its settings do not describe.
+        self._results.unlink(missing_ok=True)
+        if source is not self:
+            self._write_settings()
+        with writing(self._responses) as partial:
+            partial.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        self._write_settings()
+        if was_finished:
+            self.finish()
+        return f"graded again, without sampling: the responses in {source.path}, which {before} had graded"
+
     def begin(self, problems: Sequence[Problem], piece: int) -> int:
         """How many problems are done. Only whole pieces are kept, so the rest get an unbroken run's seeds."""
         if self._results.exists():
             return len(problems)
-        with writing(self._settings) as partial:
-            partial.write_text(json.dumps(self._about, indent=1))
+        self._write_settings()
         self._responses.touch()
         samples, done, kept = self._about["samples"], 0, 0
         for count, (_, end) in enumerate(self._rows(), 1):
@@ -77,9 +103,23 @@ class EvalFolder:
                 except ValueError:
                     return
 
-    def _first_difference(self) -> str | None:
+    def _write_settings(self) -> None:
+        with writing(self._settings) as partial:
+            partial.write_text(json.dumps(self._about, indent=1))
+
+    def _has_the_same_responses(self) -> bool:
+        try:
+            return self._settings.exists() and not self._first_difference(GRADING_KEYS)
+        except InputError:  # a damaged neighbour is no concern of this evaluation's
+            return False
+
+    def _first_difference(self, but_for: Sequence[str] = ()) -> str | None:
         before = _read(self._settings) if self._settings.exists() else self._about
-        return next((key for key, value in self._about.items() if before.get(key) != value), None)
+        stored, wanted = (x | {"grader": grader_of(x)} for x in (before, self._about))
+        return next(
+            (key for key in wanted | stored if key not in but_for and stored.get(key) != wanted.get(key)),
+            None,
+        )
 
 
 def _read(path: Path) -> dict[str, Any]:

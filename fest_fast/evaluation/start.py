@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from ..run.lock import locked
 from ..run.snapshot import Snapshot
 from ..terminal import printable
 from ..verifier.grader import Grader
-from .evaluator import Evaluator
+from .evaluator import Evaluator, graded_again
 from .folder import EvalFolder
 from .request import Request
 from .scores import grading_warnings, table
@@ -53,6 +54,9 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
             folder.require_same()
             if ranks.first:
                 stack.enter_context(locked(path, "evaluation"))
+                beside = not out and "response_ids" not in grader.wants
+                if note := folder.grade_again(partial(graded_again, suite, codec, grader), beside):
+                    suite.summary.append(note)
             results = folder.results()
         name = request.snapshot.path if request.snapshot else recipe.model.path
         say(f"{name}, into {path}", *(f"  {line}" for line in [_how(recipe), *suite.summary]))

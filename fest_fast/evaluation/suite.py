@@ -15,6 +15,7 @@ from ..data.tokens import Codec
 from ..errors import InputError
 from ..model.loading import position_limit, require_one_rope
 from ..recipe.schema import Recipe, RolloutSettings
+from .graders import name_in_a_suite, todays_grader
 
 # Each with the value that is left out of a record. These stay as they are when a default changes.
 PROMPT_KEYS: dict[str, Any] = {
@@ -80,7 +81,8 @@ class Suite:
         listed = [[p.benchmark, p.id, p.example.answer, *_row(p.example)] for p in problems]
         about = {
             **asked,
-            "suite": digest([asked, sorted(listed)]),
+            "grader": todays_grader(recipe.reward.function),
+            "suite": digest([asked | {"reward": name_in_a_suite(recipe.reward.function)}, sorted(listed)]),
             "order": digest(listed),
             "seed": recipe.seed,
         }

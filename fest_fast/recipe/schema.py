@@ -98,7 +98,7 @@ class RolloutSettings:
 
 @dataclass(frozen=True)
 class RewardSettings:
-    function: str = setting("math", 'or "math-strict", or "package.module:name"')
+    function: str = setting("math", 'or "math-strict", "math-verify" or "package.module:name"')
     timeout: Seconds = free(10.0, "seconds for one response, after which its reward is 0")
     right_at: float = setting(1.0, "the least reward that counts as right")
     special_tokens: Switch = setting("auto", "in the text for your own function: on")

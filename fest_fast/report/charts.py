@@ -154,7 +154,7 @@ class Charts:
                 levels[run] = scale * next(iter(scores.values()))
         if not lines:
             return []
-        caveat = "not like for like: problems or sampling differ" if len(suites) > 1 else ""
+        caveat = "not like for like: problems, sampling or graders differ" if len(suites) > 1 else ""
         y = linear_axis([*_heights(lines), *levels.values()])
         return [Chart(title, note, self._steps, y, lines, levels, dots=True, caveat=caveat)]
 

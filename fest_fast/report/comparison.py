@@ -12,7 +12,7 @@ from .runs import Run
 
 # With another of these, a difference is not the models' alone. The number of samples moves only the noise.
 _CONDITIONS = (
-    *("temperature", "top_p", "max_tokens", "stop", "reward", "right_at"),
+    *("temperature", "top_p", "max_tokens", "stop", "right_at"),
     *("system_prompt", "template", "template_options"),
 )
 
@@ -61,9 +61,11 @@ def compare(runs: Sequence[Run]) -> Comparisons:
 
 
 def _obstacle(baseline: Evaluation, other: Evaluation) -> str:
+    # One name has had two graders, and one grader two names.
+    grading = ("reward" if other.reward != baseline.reward else "grader",) * (other.grader != baseline.grader)
     changed = [
         f"{key} {getattr(other, key)!r}, not {getattr(baseline, key)!r}"
-        for key in _CONDITIONS
+        for key in (*grading, *_CONDITIONS)
         if getattr(other, key) != getattr(baseline, key)
     ]
     if changed:

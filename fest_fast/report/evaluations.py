@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from ..evaluation.graders import grader_of
 from ..evaluation.scores import as_metrics, is_graded
 from .files import Record, reading
 
@@ -43,6 +44,7 @@ class Evaluation(Record):
     top_p: float = 1.0
     max_tokens: int
     reward: str
+    grader: str
     right_at: float = 1.0
     system_prompt: str = ""
     template: str = "chat"
@@ -70,6 +72,6 @@ class Evaluation(Record):
 def read_evaluation(folder: Path) -> Evaluation:
     with reading(path := folder / "results.json"):
         results = json.loads(path.read_bytes())
-        return Evaluation.model_validate(
-            {**results, "folder": folder} if isinstance(results, dict) else results
-        )
+        if isinstance(results, dict):
+            results |= {"folder": folder, "grader": grader_of(results)}
+        return Evaluation.model_validate(results)

@@ -1,41 +1,21 @@
 """Asks the native side first, and the workers about the rest."""
 
-import importlib
 import math
 import os
 import pickle
 import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, groupby
-from types import ModuleType
 from typing import Any, Self
 
 from ..errors import InputError, RunError
-from ..notation import is_beyond_latex, read_whole
 from ..records import Verdict
+from ._built_in import BUILT_IN, BuiltIn
 from ._conventions import OPTIONAL, Attempt
 from ._pool import Outcome, Pool, StartError
+from .answers import Case
 
-BUILT_IN = ("math", "math-strict", "math-verify")
-Pair = tuple[str, str]  # response, answer
 _MATH_GIB = 2.0
-_NATIVE_VERDICTS = {correct: Verdict(correct, "native", float(correct)) for correct in (False, True)}
-
-
-def _load_native() -> ModuleType:
-    """Imported only for the built-in rewards, so that a user's own function needs no compiler."""
-    try:
-        return importlib.import_module("._native", __package__)
-    except ImportError as error:
-        raise RunError(
-            f"the C++ verifier is not built ({error}): in the source tree, run `pip install -e .` "
-            "or `python setup.py build_ext --inplace`"
-        ) from None
-
-
-def _respelt(box: str, answer: str) -> tuple[str, str]:
-    inside = box.removeprefix("\\boxed{").removesuffix("}")
-    return box and f"\\boxed{{{read_whole(inside.strip())}}}", read_whole(answer)
 
 
 def _pickled(function: Callable[..., Any]) -> bytes:
@@ -60,11 +40,12 @@ def usual_memory_gib(function: object) -> float:
 class Verifier:
     """Usable from any thread, and after CUDA has started.
 
-    `function` is "math" (math-verify's verdicts), "math-strict" (only the last complete box counts, and
-    rationals compare exactly), or "package.module:name" for a function as in docs/own-task.md, where a reward
-    of `right_at` or more is correct. It may also be such a function itself, which is pickled. A job that
-    raises, or runs past `timeout` seconds, has reward 0. `workers` bounds both the native threads and the
-    processes, `concurrency` the calls of an async function, and `memory_gib` each process.
+    `function` is "math" (grades the answer that a response commits to), "math-strict" (the same, and asks for
+    a box), "math-verify" (that library's verdicts), or "package.module:name" for a function as in
+    docs/own-task.md, where a reward of `right_at` or more is correct. It may also be such a function itself,
+    which is pickled. A job that raises, or runs past `timeout` seconds, has reward 0. `workers` bounds both
+    the native threads and the processes, `concurrency` the calls of an async function, and `memory_gib` each
+    process.
     """
 
     def __init__(
@@ -94,12 +75,11 @@ class Verifier:
         if function in BUILT_IN and not 0 < right_at <= 1:
             raise InputError(f'"{function}" gives 0 or 1, so right_at cannot be {right_at:g}')
         self._right_at = right_at
-        self._native = _load_native() if function in BUILT_IN else None
-        self._strict, self._threads = function == "math-strict", workers
+        self._built_in = BuiltIn(str(function), workers) if function in BUILT_IN else None
         self._pool = Pool(
             _pickled(function) if callable(function) else function, workers, timeout, concurrency, memory_gib
         )
-        if self._native is None:  # math-verify's workers start only when a job needs one
+        if self._built_in is None:  # a built-in reward's workers start only when a job needs one
             try:
                 self._pool.start()
             except StartError as error:
@@ -110,23 +90,34 @@ class Verifier:
         responses: Sequence[str],
         answers: Sequence[str],
         rows: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        problems: Sequence[str] | None = None,
+        cut_offs: Sequence[bool] | None = None,
     ) -> list[Verdict]:
-        """One verdict for each response, in order. `rows` are for a function that names `row`."""
+        """One verdict for each response, in order. `rows` are for a function that names `row`.
+
+        `problems` let "math" tell an answer from an echo, and `cut_offs` from an unfinished sentence.
+        """
         for name, texts in (("responses", responses), ("answers", answers)):
             if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
                 raise TypeError(f"{name} must be a list of str")
-        if len(responses) != len(answers):
-            raise ValueError(f"got {len(responses)} responses but {len(answers)} answers")
-        if rows is not None and len(rows) != len(responses):
-            raise ValueError(f"got {len(responses)} responses but {len(rows)} rows")
-        if self._native is None:
-            pickled = [b""] * len(responses) if rows is None else [pickle.dumps(dict(row)) for row in rows]
-            return self._call_function(
-                [Attempt(*each) for each in zip(responses, answers, pickled, strict=True)]
-            )
-        jobs = list(zip(responses, answers, strict=True))
-        verdicts = self._grade_math(list(dict.fromkeys(jobs)), self._native)
-        return [verdicts[job] for job in jobs]
+        count = len(responses)
+        for name, each in {
+            "answers": answers,
+            "rows": rows,
+            "problems": problems,
+            "cut_offs": cut_offs,
+        }.items():
+            if each is not None and len(each) != count:
+                raise ValueError(f"got {count} responses but {len(each)} {name}")
+        problems = [""] * count if problems is None else problems
+        cut_offs = [False] * count if cut_offs is None else list(map(bool, cut_offs))
+        if self._built_in:
+            return self._grade_built_in(list(map(Case, responses, answers, problems, cut_offs)))
+        pickled = [b""] * count if rows is None else [pickle.dumps(dict(row)) for row in rows]
+        return self._call_function(
+            list(map(Attempt, responses, answers, pickled, problems, [()] * count, cut_offs))
+        )
 
     def close(self) -> None:
         self._pool.close()
@@ -152,25 +143,16 @@ class Verifier:
         verdicts = self._ask_workers(attempts, "function")
         return [verdicts[attempt] for attempt in attempts]
 
-    def _grade_math(self, jobs: list[Pair], native: ModuleType) -> dict[Pair, Verdict]:
-        verdicts, unsure = {}, {}
-        read = [_respelt(native.last_box(text), gold) for text, gold in jobs] if self._strict else jobs
-        results = native.judge(read, self._strict, self._threads)
-        for job, sent, result in zip(jobs, read, results, strict=True):
-            if self._strict and is_beyond_latex(sent[1]):
-                box, gold = (text.replace(" ", "") for text in sent)
-                verdicts[job] = _NATIVE_VERDICTS[box == f"\\boxed{{{gold}}}"]
-            elif isinstance(result, bool):
-                verdicts[job] = _NATIVE_VERDICTS[result]
-            else:
-                unsure[job] = Attempt(*sent)
-        if not unsure:  # and so no waiting for another thread's turn with the workers
-            return verdicts
-        try:
-            asked = self._ask_workers(list(unsure.values()), "math-verify")
+    def _grade_built_in(self, cases: list[Case]) -> list[Verdict]:
+        assert self._built_in
+        distinct = list(dict.fromkeys(cases))
+        results = dict(zip(distinct, self._built_in.grade(distinct), strict=True))
+        unsure = [result for result in results.values() if isinstance(result, Attempt)]
+        try:  # with none, there is no waiting for another thread's turn with the workers
+            asked = self._ask_workers(unsure, self._built_in.fallback) if unsure else {}
         except StartError as error:
-            raise RunError(f"math-verify cannot be loaded: {error}") from None
-        return verdicts | {job: asked[sent] for job, sent in unsure.items()}
+            raise RunError(f"{self._built_in.fallback} cannot be loaded: {error}") from None
+        return [asked[x] if isinstance(x := results[case], Attempt) else x for case in cases]
 
     def _ask_workers(self, attempts: list[Attempt], grader: str) -> dict[Attempt, Verdict]:
         distinct = dict.fromkeys(attempts)

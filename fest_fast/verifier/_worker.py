@@ -35,9 +35,12 @@ def _load(function: str | bytes) -> Callable[..., Any]:
         if not callable(found := pkgutil.resolve_name(function)):
             raise TypeError(f"it is a {type(found).__name__}, not a function")
         return found
-    from . import _math
+    if function != "math-verify":
+        from ._sympy import grade_claim
 
-    grade = _math.grade_strictly if function == "math-strict" else _math.grade
+        return grade_claim
+    from ._math import grade
+
     grade(r"\boxed{\frac{1}{2}}", "0.5")  # builds its parsers outside any job's time
     return grade
 

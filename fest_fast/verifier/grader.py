@@ -2,20 +2,32 @@
 
 import pkgutil
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, Protocol, Self
 
 from ..errors import InputError
 from ..recipe.schema import Named, RewardSettings
 from ..records import Verdict
+from ._built_in import BUILT_IN
 from ._conventions import Attempt
-from ._verifier import BUILT_IN, Verifier
-from .letters import picks_the_gold
+from ._verifier import Verifier
+from .answers import Case
+
+# Where these are special tokens, decoding must keep them, or thinking would pass for an answer.
+_THINKING_TOKENS = {"</think>", "[/THINK]", "<|channel|>"}
+_THINK = "<think>"
+_PROMPT_ENDING = 8  # tokens, enough to show that a template has opened the thinking
 
 
 class Gold(Protocol):
     @property
     def answer(self) -> str: ...
+
+    @property
+    def full_answer(self) -> str: ...
+
+    @property
+    def question(self) -> str: ...
 
     @property
     def choices(self) -> tuple[str, ...]: ...
@@ -52,6 +64,7 @@ class Grader:
             memory_gib=None if settings.memory_gib == "auto" else settings.memory_gib,
         )
         self.is_own = settings.function not in BUILT_IN
+        self._reads_as_math = settings.function in ("math", "math-strict")
         self._special_tokens = self.is_own and settings.special_tokens is not False
         self.wants, self.is_batched, _ = self._verifier._pool.needs
         self.reads_rows = "row" in self.wants
@@ -71,12 +84,18 @@ class Grader:
         responses: Sequence[list[int]],
         cut_offs: Sequence[bool],
     ) -> tuple[list[str], list[Verdict]]:
-        """Each response's text and verdict. Only a reward of one's own has a use for special tokens."""
-        texts = codec.response_texts(responses, self._special_tokens)
-        decode = cache(partial(codec.tokenizer.decode, clean_up_tokenization_spaces=False))
-        shown = [decode(tuple(ids)) for ids in prompts] if "prompt" in self.wants else None
+        """Each response's text and verdict."""
+        has_thinking_tokens = self._reads_as_math and _thinks_in_special_tokens(codec.tokenizer)
+        texts = codec.response_texts(responses, self._special_tokens or has_thinking_tokens)
         ids = responses if "response_ids" in self.wants else None
+        shown = self.shown_prompts(codec, prompts)
         return texts, self.grade(texts, golds, prompts=shown, response_ids=ids, cut_offs=cut_offs)
+
+    def shown_prompts(self, codec: Decoder, prompts: Sequence[list[int]]) -> list[str]:
+        """As much of each as the reward has a use for."""
+        decode = cache(partial(codec.tokenizer.decode, clean_up_tokenization_spaces=False))
+        start = 0 if "prompt" in self.wants else -_PROMPT_ENDING
+        return [decode(tuple(ids[start:])) for ids in prompts]
 
     def grade(
         self,
@@ -87,8 +106,6 @@ class Grader:
         response_ids: Sequence[Sequence[int]] | None = None,
         cut_offs: Sequence[bool] | None = None,
     ) -> list[Verdict]:
-        if not self.is_own:
-            return self._grade_built_in(responses, golds)
         count = len(responses)
         each = zip(
             responses,
@@ -98,6 +115,10 @@ class Grader:
             cut_offs or [False] * count,
             strict=True,
         )
+        if not self.is_own:
+            return self._verifier._grade_built_in(
+                [self._case(text, gold, prompt, cut) for text, gold, prompt, _, cut in each]
+            )
         return self._verifier._call_function(
             [
                 Attempt(text, gold.answer, gold.row, prompt, tuple(ids), cut)
@@ -105,14 +126,14 @@ class Grader:
             ]
         )
 
-    def _grade_built_in(self, responses: Sequence[str], golds: Sequence[Gold]) -> list[Verdict]:
-        """As mathematics, E and I are constants and "A, B" is a set, so options are not left to it."""
-        verdicts = {}
-        for place, gold in enumerate(golds):
-            right = picks_the_gold(responses[place], gold.answer, gold.choices) if gold.choices else None
-            if right is not None:
-                verdicts[place] = Verdict(right, "letter", float(right))
-        rest = [place for place in range(len(responses)) if place not in verdicts]
-        checked = self._verifier.check([responses[n] for n in rest], [golds[n].answer for n in rest])
-        verdicts |= zip(rest, checked, strict=True)
-        return [verdicts[place] for place in range(len(responses))]
+    def _case(self, response: str, gold: Gold, prompt: str, cut_off: bool) -> Case:
+        if not self._reads_as_math:
+            return Case(response, gold.answer, choices=gold.choices)
+        opening = _THINK if prompt.rstrip().endswith(_THINK) else ""
+        return Case(opening + response, gold.full_answer or gold.answer, gold.question, cut_off, gold.choices)
+
+
+@lru_cache(4)
+def _thinks_in_special_tokens(tokenizer: Any) -> bool:
+    added = getattr(tokenizer, "added_tokens_decoder", {}).values()
+    return any(token.special and token.content in _THINKING_TOKENS for token in added)

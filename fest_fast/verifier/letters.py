@@ -1,19 +1,25 @@
-"""Finds the option that a response to a multiple-choice problem picks."""
+"""Reads the option that a response to a multiple-choice problem picks."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from string import ascii_uppercase
 
 from ..labels import option_key, split_label, undressed
+from .answers import Commitment
 
-_BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+)\}| ([A-Z])\b)")
-_TAGGED = re.compile(r"<answer>([^<]{1,500})</answer>")
 _OR = r"(?:[,/&、或和]|(?i:or|and)\b)"
-_BETWEEN_LISTED = re.compile(rf"(?:\s?(?:{_OR}|;))*")
 _SECOND_LETTER = re.compile(rf"[).]?(?: ?{_OR})+ ?(?i:option )?\(?(?:[B-HJ-Z](?![\w'])|[AI](?![\w']| [a-z]))")
-_ANSWER_IS = re.compile(
-    r"(?:(?i:(?<!wrong )(?<!incorrect )answer|\b(?:correct|right|best) (?:option|choice))"
-    r"(?: (?i:is) ?:?|\"? ?:)|答案[是为:]:?|故选:?)[\s*\"]{0,8}(?i:option |choice )?(?=(.{0,500}))"
+_OPTION_WORD = re.compile(r"(?i:(?:the )?(?:option|choice|letter) |选项?)")
+_BEFORE_A_PICK = (
+    r"(?i:\b(?:I|we)(?:'ll|'d| will| would| must)? (?:choose|pick|select|go with|go for|say)|"
+    r"\b(?:I'm|I am) going with|\bmy (?:choice|pick) is|\bit(?:'s| is| must be)|"
+    r"\b(?:matches|corresponds to|which is|that is|that's)(?= option| choice))|"
+    r"(?i:\b(?:so|thus|hence|therefore)),?(?= \(?[A-Z]\)?\.?$)|(?<!不)选择?"
+)
+_A_CLAUSES_START = r"(?:(?<![\w,] )(?<![\w(])|(?i:\b(?:so|thus|hence|therefore|think|believe),? ))"
+_IS_CORRECT = r"((?i:option |choice )?\(?[A-Z]\)?) is (?:the )?(?:correct|right|best|answer)\b"
+_CHOOSES = re.compile(
+    rf"(?:{_BEFORE_A_PICK})[ :]{{0,2}}(?=(.{{0,500}}))|{_A_CLAUSES_START}{_IS_CORRECT}", re.MULTILINE
 )
 _IN_PROSE = re.compile(
     r"[(\[] ?([A-Za-z]) ?[)\]]|([B-HJ-Z])(?![\w'])|([a-z])\.?$"
@@ -27,51 +33,66 @@ _TAKEN_BACK = re.compile(
     r"(?:(?:or|and|no|maybe|perhaps|possibly|option)\W++)*+(?P<letter>[A-Z])(?:$|[).:,](?! [a-z]))|"
     r"or (?P<text>.+))"
 )
-_STATEMENTS = 50  # a response that loops may have thousands
+_LAST_CHARACTERS = 2000  # of a response that marks no answer
 
 
-def picks_the_gold(response: str, gold: str, options: Sequence[str]) -> bool | None:
+def picks_the_gold(found: Commitment, gold: str, options: Sequence[str]) -> bool | None:
     """None if the gold is an option's text and the response names none: it may equal it as mathematics."""
-    letter, right = chosen_letter(response, options), _option(gold, options)
+    letter, right = chosen_letter(found, options), _option(gold, options)
     is_listed = letter in list(ascii_uppercase[: len(options)])
     return letter == right if right and (is_listed or split_label(gold) == (right, "")) else None
 
 
-def chosen_letter(response: str, options: Sequence[str] = ()) -> str | None:
-    """The last box decides; else the last <answer> tag, the last "answer is X", or a response of one option.
-
-    `options` has the `option_key` of each. Two letters side by side pick none. Thinking counts only where
-    nothing after it states an answer.
-    """
-    for text in dict.fromkeys([response.rpartition("</think>")[2], response]):
-        if (letter := _stated(text, options)) is not None:
-            return letter or None
-    return None
-
-
-def _stated(text: str, options: Sequence[str]) -> str | None:
-    """None if the text states no answer, and "" if what it states is no one option."""
-    if boxes := list(_BOX.finditer(text)):
-        return _last_unless_listed(boxes, lambda inside: _option(inside, options))
-    if tags := list(_TAGGED.finditer(text)):
-        return _last_unless_listed(tags, lambda inside: _option(inside, options) or _stated(inside, options))
-    for line in reversed(_ANSWER_IS.findall(undressed(text))[-_STATEMENTS:]):
-        if _letters_of(line, options) and (letter := _option(line, options)):
-            return letter
-        if found := _IN_PROSE.match(line):
-            letter, rest = "".join(found.groups("")).upper(), line[found.end() :]
-            return "" if _SECOND_LETTER.match(rest) or _is_taken_back(letter, rest, options) else letter
-    return None if "\n" in text.strip() else _option(text, options)
+def chosen_letter(found: Commitment, options: Sequence[str] = ()) -> str | None:
+    """`options` has the `option_key` of each. Two letters that are offered together pick none."""
+    if found.form in ("", "closing"):
+        return _unmarked(found, options)
+    letters = [
+        _option(value, options) if found.form == "box" else _stated(value, phrase, found.form, options)
+        for value, phrase in zip(found.offers, found.phrases, strict=True)
+    ]
+    return letters[-1] if set(letters) <= {letters[-1], None} else None
 
 
-def _last_unless_listed(marks: list[re.Match[str]], read: Callable[[str], str | None]) -> str:
-    last = marks.pop()
-    letter = read(last[last.lastindex or 0]) or ""
-    while marks and _BETWEEN_LISTED.fullmatch(undressed(last.string[marks[-1].end() : last.start()])):
-        last = marks.pop()
-        if (read(last[last.lastindex or 0]) or letter) != letter:
-            return ""
-    return letter
+def _stated(value: str, phrase: str, form: str, options: Sequence[str]) -> str | None:
+    if form == "tag":
+        return _option(phrase, options) or (_in_prose(value, options) if value != phrase else None)
+    has_a_letter = _IN_PROSE.match(_unnamed(undressed(phrase)))
+    return _in_prose(phrase, options) or (None if has_a_letter else _named(value, options))
+
+
+def _unmarked(found: Commitment, options: Sequence[str]) -> str | None:
+    """As people write it: "I choose B", "B is correct", a last line "B", or "... so it costs 7."."""
+    text = undressed(found.said[-_LAST_CHARACTERS:])
+    picks = ("".join(groups) for groups in _CHOOSES.findall(text))
+    if letters := [_in_prose(pick, options) for pick in picks if _IN_PROSE.match(_unnamed(pick))]:
+        is_hedged = len(set(letters)) > 1 and not re.search(r"(?i)\b(?:no|wait|actually|instead)\b", text)
+        return None if is_hedged else letters[-1]
+    *above, last = [line for line in text.splitlines() if line.strip()] or [""]
+    if not found.form or (above and split_label(above[-1])[0]):  # unfinished, or a list of the options
+        return None if above else _option(last, options)
+    return _option(last, options) or (_named(found.offers[0], options) if len(found.offers) == 1 else None)
+
+
+def _unnamed(line: str) -> str:
+    """Without the "option" before a letter."""
+    line = line.lstrip('*" ')
+    return line[word.end() :] if (word := _OPTION_WORD.match(line)) else line
+
+
+def _in_prose(line: str, options: Sequence[str]) -> str | None:
+    line = _unnamed(undressed(line))
+    if _letters_of(line, options) and (letter := _option(line, options)):
+        return letter
+    if not (found := _IN_PROSE.match(line)):
+        return None
+    letter, rest = "".join(found.groups("")).upper(), line[found.end() :]
+    return None if _SECOND_LETTER.match(rest) or _is_taken_back(letter, rest, options) else letter
+
+
+def _named(text: str, options: Sequence[str]) -> str | None:
+    letters = _letters_of(text, options)
+    return letters[0] if len(letters) == 1 else None
 
 
 def _option(text: str, options: Sequence[str]) -> str | None:

@@ -67,7 +67,7 @@ def test_training_draws_only_right_demos_and_says_when_they_are_too_few(save, gr
 
 
 @pytest.mark.parametrize("cells", [{"correct": ["42", 42]}, {"label": 42}, {"reference_answer": "$42$"}])
-def test_a_gold_is_not_taken_from_a_solution_that_another_column_contradicts(save, verifier, cells):
+def test_a_gold_is_not_taken_from_a_solution_that_another_column_contradicts(save, grader, cells):
     row, (name,) = (
         {"question": "What is 6 times 7?", "solution": r"Six sevens are \boxed{48}."} | cells,
         cells,
@@ -75,7 +75,7 @@ def test_a_gold_is_not_taken_from_a_solution_that_another_column_contradicts(sav
     with pytest.raises(InputError, match=f"row 1: the gold may be '42.*', in {name}, or '48', in solution"):
         read_source(save([row | {"pred": "48"}]))
     (example,) = read_source(save([row]), DataSettings(answer_column=name)).examples
-    assert [x.correct for x in verifier.check([r"\boxed{42}", r"\boxed{48}"], [example.answer] * 2)] == [1, 0]
+    assert [x.correct for x in grader.grade([r"\boxed{42}", r"\boxed{48}"], [example] * 2)] == [1, 0]
     assert read_source(save([row | {"solution": r"\boxed{42}"}])).examples[0].answer == "42"
 
 

@@ -49,7 +49,7 @@ GOLDS = [
 
 @pytest.mark.parametrize(("raw", "clean", "box"), GOLDS)
 def test_a_cleaned_gold_accepts_the_right_answer_and_no_other(verifier, raw, clean, box):
-    assert read_gold(raw) == Gold(clean) == read_gold(clean)
+    assert read_gold(raw)[:2] == (clean, "") and read_gold(clean) == Gold(clean)
     verdicts = verifier.check([rf"\boxed{{{box}}}", r"\boxed{77}"], [clean] * 2)
     assert [verdict.correct for verdict in verdicts] == [True, False]
 

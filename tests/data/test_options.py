@@ -4,7 +4,8 @@
 
 import pytest
 
-from fest_fast.recipe.schema import DataSettings
+from fest_fast.recipe.schema import DataSettings, RewardSettings
+from fest_fast.verifier.grader import Grader
 from tests.data.reading import examples_in
 
 LISTS = [
@@ -22,7 +23,22 @@ RIGHT = [
     *[r"\boxed{7}", r"The answer is $\text{C}$."],
     *["The answer is 7.", '{"answer": "C"}', r"\boxed C", r"\fbox{C}", r"\boxed{7} \boxed{C}"],
     *["Answer: C. 7", "Answer: C. D is 3 * 3.", "Answer: C. (D) is not.", "Answer: C, as A, B, D are not"],
-    *[r"<think>\boxed{D}?</think> Answer: C", r"<think>\boxed{C}</think> Done.", "<think>D</think>\nC"],
+    *[r"<think>\boxed{D}?</think> Answer: C", "<think>D</think>\nC"],
+    *[
+        "I choose C.",
+        "I'll go with option C because it is odd.",
+        "C is correct.",
+        "So option C is the answer.",
+    ],
+    *[
+        "It's C.",
+        "4 is even.\nTherefore, C.",
+        "我选C",
+        "Option C",
+        "**C**",
+        "The odd prime is 7.",
+        r"\boxed{A} or rather \boxed{C}",
+    ],
     *["<answer>The answer is C</answer>", "The answer is C. A wrong answer is D."],
 ]
 WRONG = [
@@ -39,6 +55,8 @@ WRONG = [
     *["Answer: C or maybe D", "Answer: C (or D)", "An incorrect answer is C.", "An incorrect option is C"],
     *[r"\boxed{D} \boxed{C}", r"\boxed{A}, \boxed{C}, \boxed{C}", r"\boxed{C. 7 or 9}", r"\boxed{C. 7, D}"],
     *["C) is wrong", "Answer: C\nNo. Answer: 9", r"<think>\boxed{C}?</think> Answer: D"],
+    *[r"<think>\boxed{C}</think> Done.", "I choose C or D.", "I choose B. I choose C.", "C is not correct."],
+    *["I would not choose C.", "A. 4\nB. 6\nC. 7", "Answer: B\nAnswer: C", "B or C is correct."],
     *["<answer>C or D</answer> Answer: C", "<answer>D</answer><answer>C</answer>"],
 ]
 
@@ -119,3 +137,10 @@ def test_labels_that_are_only_mentioned_after_the_options_are_no_list(save):
 def test_a_gold_of_several_letters_gets_its_options_too(save):
     (example,), _ = examples_in(save([{"problem": "p", "options": [4, 5, 6], "answer": "AC"}]))
     assert example.answer == "A, C" and "C. 6\n\nPut the letters of all" in example.problem
+
+
+def test_math_verify_still_takes_a_pick_from_the_thinking(save):
+    (example,), _ = examples_in(save([{"problem": LISTS[0], "answer": "C"}]))
+    right = [r"<think>\boxed{C}</think> Done.", r"<think>\boxed{D}</think> Answer: C", r"<think>\boxed{C}"]
+    with Grader(RewardSettings(function="math-verify")) as grader:
+        assert passing(grader, example, [*right, r"<think>\boxed{C}</think> Answer: D"]) == right

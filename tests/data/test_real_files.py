@@ -11,17 +11,16 @@ from fest_fast.data.examples import problem_key, question_key
 from fest_fast.recipe.schema import Recipe
 from tests.data.reading import examples_in
 
-# Rows, demos, and demos that pass. The others are math-verify's doing: it misreads Minerva's \boxed{3e8}
-# and \boxed{-1./3}, OlympiadBench's solutions have no box, and in GSM8K it may pick an earlier number.
+# Rows, demos, and demos that pass. Most of OlympiadBench's solutions are proofs that state no answer.
 FILES = {
     "openr1-100.parquet": (100, 100, 100),
-    "gsm8k-train.jsonl": (2000, 2000, 1994),
-    "eval/gsm8k.jsonl": (1319, 1319, 1315),
+    "gsm8k-train.jsonl": (2000, 2000, 2000),
+    "eval/gsm8k.jsonl": (1319, 1319, 1319),
     "eval/six-benchmarks.parquet": (6023, 0, 0),
-    "eval/aime24.jsonl": (30, 30, 29),
+    "eval/aime24.jsonl": (30, 30, 30),
     "eval/amc23.jsonl": (40, 0, 0),
     "eval/math500.jsonl": (500, 500, 500),
-    "eval/minerva.jsonl": (272, 272, 211),
+    "eval/minerva.jsonl": (272, 272, 272),
     "eval/olympiadbench.jsonl": (200, 200, 96),
     "eval/mmlu-pro.jsonl": (350, 0, 0),
 }

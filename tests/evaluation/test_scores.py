@@ -6,6 +6,7 @@ import pytest
 
 from fest_fast.evaluation.scores import score
 from fest_fast.evaluation.statistics import interval, pass_at
+from fest_fast.verifier.answers import Case, commitments
 from fest_fast.verifier.letters import chosen_letter
 
 
@@ -85,4 +86,4 @@ def test_no_right_answer_is_not_certainty():
     ids=lambda value: str(value)[:30],
 )
 def test_the_letter_that_a_response_picks(response, letter):
-    assert chosen_letter(response) == letter
+    assert chosen_letter(*commitments([Case(response, "")])) == letter

@@ -73,3 +73,16 @@ def test_each_shared_suite_is_compared_at_its_newest(tmp_path):
         (-1, []),
     ]
     assert list(comparisons.refused.values()) == ["it has no finished evaluation"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"grader": "math v2"}, "it was evaluated with grader 'math v2', not 'math-verify'"),
+        ({"reward": "math-verify", "grader": "math-verify"}, None),
+    ],
+)
+def test_a_releases_math_is_paired_with_math_verify_and_not_with_todays(tmp_path, changes, reason):
+    comparisons = compared(tmp_path, {"sums": [0]}, {"sums": [1]}, suite="other", **changes)
+    assert list(comparisons.refused.values()) == [reason] * bool(reason)
+    assert len(comparisons.made) == (not reason)

@@ -118,7 +118,7 @@ def test_differences_and_what_is_not_comparable(show, tmp_path):
     assert "does not cover variation between training seeds" in page.texts("#difference .note")[0]
     assert page.texts(".warning") == [
         "hotter is not comparable: it was evaluated with temperature 1.0, not 0.6.",
-        "These scores are not like for like: the evaluations' problems or sampling differ.",
+        "These scores are not like for like: the evaluations' problems, sampling or graders differ.",
     ]
     assert "not like for like" in page.figure("Held-out accuracy").text_content()
     assert page.figure("Held-out accuracy").locator(".run-0 title").text_content() == "base: 37.5"

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -19,7 +20,9 @@ def printed(capsys):
     return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
 
 
-@pytest.mark.parametrize(("function", "correct"), [("math", False), ("math-strict", True)])
+@pytest.mark.parametrize(
+    ("function", "correct"), [("math-verify", False), ("math", True), ("math-strict", True)]
+)
 def test_each_row_comes_out_whole_with_its_verdict(tmp_path, capsys, function, correct):
     rows = [GOOD | {"id": [1, "é"]}, {"answer": "1", "response": r"\boxed{1}", "correct": "stale"}]
     assert main(["verify", str(write(tmp_path, *rows)), "--reward.function", function]) == 0
@@ -35,7 +38,7 @@ def test_each_row_comes_out_whole_with_its_verdict(tmp_path, capsys, function, c
 )
 def test_a_gold_is_cleaned_as_in_training_or_the_user_is_told(tmp_path, capsys, cells, flags, is_cleaned):
     rows = [cells | {"answer": "3√2", "response": rf"\boxed{{{given}}}"} for given in ("3", r"3\sqrt{2}")]
-    assert main(["verify", str(write(tmp_path, *rows)), *flags]) == 0
+    assert main(["verify", str(write(tmp_path, *rows)), "--reward.function", "math-verify", *flags]) == 0
     out, err = capsys.readouterr()
     assert [json.loads(line)["correct"] for line in out.splitlines()] == [not is_cleaned, is_cleaned]
     assert ("2 golds are graded as written" in err) != is_cleaned
@@ -113,3 +116,36 @@ def test_a_data_files_row_has_the_gold_that_training_gives_any_reward(tmp_path, 
         for function in ("math", "operator:eq"):
             verify_file(write(tmp_path, row), function)
             assert printed(capsys)[0]["correct"], (row, function)
+
+
+def test_every_known_fault_of_grading_is_mended(capsys):
+    verify_file(Path(__file__).with_name("grading.jsonl"))
+    rows = printed(capsys)
+    assert len(rows) == 51 and [row for row in rows if row["correct"] != row["should_be"]] == []
+
+
+def test_a_gold_may_be_boxed_in_a_solution_but_never_in_the_response(tmp_path, capsys):
+    solved = {"problem": "How far?", "solution": r"It is $\boxed{3e8}$ m."}
+    verify_file(write(tmp_path, solved | {"response": "300000000"}, solved | {"response": r"\boxed{3}"}))
+    assert [row["correct"] for row in printed(capsys)] == [True, False]
+    with pytest.raises(InputError, match='there is no "answer"'):
+        verify_file(write(tmp_path, {"problem": "How far?", "response": r"\boxed{3}"}))
+
+
+@pytest.mark.parametrize(
+    ("cells", "response", "correct"),
+    [
+        ({"answer": "5 minutes"}, r"\boxed{5 \text{ hours}}", False),
+        ({"answer": "5 minutes"}, r"\boxed{5}", True),
+        ({"answer": [3, 1, 2]}, r"\boxed{1, 2, 3}", False),
+        ({"answer": [3, 1, 2]}, r"\boxed{3, 1, 2}", True),
+        ({"answer": ["3", "1"]}, r"\boxed{1, 3}", True),
+        ({"answer": "5", "prompt": "Find it.<think>\n"}, r"\boxed{5}", False),
+        ({"answer": "5", "prompt": "Find it.<think>\n"}, r"</think>\boxed{5}", True),
+    ],
+)
+def test_a_golds_unit_and_order_and_a_prompt_that_opens_the_thinking_count(
+    tmp_path, capsys, cells, response, correct
+):
+    verify_file(write(tmp_path, {"problem": "Find it.", "response": response} | cells))
+    assert printed(capsys)[0]["correct"] == correct

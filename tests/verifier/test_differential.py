@@ -40,10 +40,10 @@ def unless_slow(function, *args):
         signal.signal(signal.SIGVTALRM, previous)
 
 
-def assert_agreement(jobs, reference=_math.grade, strict=False):
+def assert_agreement(jobs):
     seen, differing = Counter(), []
-    for job, verdict in zip(jobs, _native.judge(jobs, strict), strict=True):
-        expected = unless_slow(reference, *job) if isinstance(verdict, bool) else None
+    for job, verdict in zip(jobs, _native.judge_as_math_verify(jobs), strict=True):
+        expected = unless_slow(_math.grade, *job) if isinstance(verdict, bool) else None
         seen[expected] += 1
         if expected not in (None, verdict):
             differing.append((*job, verdict))
@@ -81,11 +81,3 @@ def test_the_same_texts_fail_to_parse():
     generator = Generator(SEED)
     responses = (f"7777 ${generator.broken_latex()}$" for _ in range(int(120 * SCALE)))
     assert_agreement(against_what_math_verify_finds(responses))
-
-
-@pytest.mark.parametrize(("kind", "count"), [("number_pair", 200), ("answer_pair", 40)])
-def test_strict_comparisons_agree(kind, count):
-    def reference(response, answer):
-        return _math.grade_strictly(_native.last_box(response), answer)
-
-    assert_agreement(boxed_pairs(getattr(Generator(SEED), kind), count), reference, strict=True)

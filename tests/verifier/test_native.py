@@ -1,4 +1,4 @@
-"""What the native side must decide by itself, and what it must leave alone."""
+"""Under "math-verify": what the native side must decide by itself, and what it must leave alone."""
 
 import sys
 import threading
@@ -62,13 +62,13 @@ EXTRACTIONS = [
 def test_each_kind_of_answer_is_decided_natively(kind):
     gold, *given = KINDS[kind]
     jobs = [(rf"\boxed{{{answer}}}", gold) for answer in given]
-    assert _native.judge(jobs) == [_math.grade(*job) for job in jobs] == [True, False]
+    assert _native.judge_as_math_verify(jobs) == [_math.grade(*job) for job in jobs] == [True, False]
 
 
 @pytest.mark.parametrize(("response", "answer"), EXTRACTIONS)
 def test_the_answer_is_taken_from_where_math_verify_takes_it(response, answer):
     jobs = [(response, answer), (response, "5")]
-    assert _native.judge(jobs) == [_math.grade(*job) for job in jobs] == [True, False]
+    assert _native.judge_as_math_verify(jobs) == [_math.grade(*job) for job in jobs] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_the_answer_is_taken_from_where_math_verify_takes_it(response, answer):
     ids=lambda text: text[:20],
 )
 def test_it_says_why_it_is_not_sure(latex, why):
-    assert _native.judge([(rf"\boxed{{{latex}}}", "5")]) == [why]
+    assert _native.judge_as_math_verify([(rf"\boxed{{{latex}}}", "5")]) == [why]
 
 
 @pytest.mark.parametrize(
@@ -93,13 +93,13 @@ def test_it_says_why_it_is_not_sure(latex, why):
 )
 def test_a_megabyte_of_one_repeated_thing_is_read_within_a_linear_budget(unit):
     response = unit * (2**20 // len(unit)) + "so x = 5"
-    assert _native.judge([(response, "5"), (response, "6")]) == [True, False]
+    assert _native.judge_as_math_verify([(response, "5"), (response, "6")]) == [True, False]
 
 
 def test_threads_give_the_same_verdicts_in_the_same_order():
     generator = Generator(0)
     jobs = [(rf"\boxed{{{given}}}", gold) for gold, given in (generator.answer_pair() for _ in range(2000))]
-    assert _native.judge(jobs, threads=8) == _native.judge(jobs, threads=1)
+    assert _native.judge_as_math_verify(jobs, threads=8) == _native.judge_as_math_verify(jobs, threads=1)
 
 
 def test_other_threads_run_while_it_works():
@@ -113,7 +113,7 @@ def test_other_threads_run_while_it_works():
         go.release()
         for _ in range(2000):
             if not ran:
-                _native.judge([("so 5 " * 20000, "5")])
+                _native.judge_as_math_verify([("so 5 " * 20000, "5")])
         assert ran
     finally:
         sys.setswitchinterval(interval)

@@ -56,9 +56,9 @@ SPELLINGS = [
 
 
 @pytest.mark.parametrize(("written", "latex", "wrong"), SPELLINGS)
-def test_strict_reads_it_in_a_box_and_in_a_gold(strict, written, latex, wrong):
+def test_math_reads_it_in_a_box_and_in_a_gold(verifier, written, latex, wrong):
     pairs = [(written, latex), (latex, written), (written, written), (written, wrong), (wrong, written)]
-    verdicts = strict.check([rf"So \boxed{{{given}}}" for given, _ in pairs], [gold for _, gold in pairs])
+    verdicts = verifier.check([rf"So \boxed{{{given}}}" for given, _ in pairs], [gold for _, gold in pairs])
     assert [verdict.correct for verdict in verdicts] == [True, True, True, False, False]
 
 
@@ -78,10 +78,6 @@ def test_what_is_more_than_a_unit_stays(text):
 @pytest.mark.parametrize(
     "gold", ["3–5", "≥3", "3以上", "3个半", "3千万", "3\u0307", "3ℏ", r"3 \text{ or more}"]
 )
-def test_strict_takes_no_part_of_a_gold_for_the_whole(strict, gold):
-    verdicts = strict.check([rf"\boxed{{{given}}}" for given in (gold, "3", "5")], [gold] * 3)
+def test_math_takes_no_part_of_a_gold_for_the_whole(verifier, gold):
+    verdicts = verifier.check([rf"\boxed{{{given}}}" for given in (gold, "3", "5")], [gold] * 3)
     assert [verdict.correct for verdict in verdicts] == [True, False, False]
-
-
-def test_math_keeps_math_verifys_reading(verifier):
-    assert verifier.check([r"\boxed{3}"], ["3√2"])[0].correct

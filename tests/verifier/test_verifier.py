@@ -18,16 +18,16 @@ OBEY = "tests.rewards:obey"
 
 
 @pytest.mark.parametrize("name", ["quirks.jsonl", "math-verify-tests.jsonl", "responses.jsonl.gz"])
-def test_gives_math_verifys_recorded_verdicts(verifier, shared, name):
+def test_gives_math_verifys_recorded_verdicts(math_verify, shared, name):
     rows = [row for _, row in read_rows(shared / "verifier" / name) if not row.get("timed_out")]
-    verdicts = verifier.check([row["response"] for row in rows], [row["answer"] for row in rows])
+    verdicts = math_verify.check([row["response"] for row in rows], [row["answer"] for row in rows])
     assert [row for row, v in zip(rows, verdicts, strict=True) if v.correct != row["math_verify"]] == []
     native = sum(verdict.decided_by == "native" for verdict in verdicts) / len(rows)
     assert native >= (0.96 if name.startswith("responses") else 0.9)
 
 
-def test_only_what_is_not_sure_goes_to_math_verify(verifier):
-    verdicts = verifier.check(
+def test_only_what_is_not_sure_goes_to_math_verify(math_verify):
+    verdicts = math_verify.check(
         [r"\boxed{2}", r"\boxed{\int_0^2 x dx}", r"\boxed{3}", r"\boxed{\gcd(6, 9)}"], ["2"] * 4
     )
     assert [(v.correct, v.decided_by, v.reward) for v in verdicts] == [
@@ -46,21 +46,22 @@ def test_no_worker_starts_until_one_is_needed(monkeypatch):
 
 def test_without_the_extension_math_is_refused_and_a_users_function_works(monkeypatch):
     monkeypatch.setitem(sys.modules, "fest_fast.verifier._native", None)
-    for function in ("math", "math-strict"):
+    for function in ("math", "math-strict", "math-verify"):
         with pytest.raises(RunError, match=r"not built.*build_ext"):
             Verifier(function)
     with Verifier(OBEY) as verifier:
         assert verifier.check(["1"], [""])[0].correct
 
 
-def test_a_math_verify_that_cannot_load_is_named(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("function", "fallback"), [("math", "sympy"), ("math-verify", "math-verify")])
+def test_a_fallback_that_cannot_load_is_named(tmp_path, monkeypatch, function, fallback):
     (tmp_path / "sympy.py").write_text("raise ImportError('a broken install')")
     monkeypatch.syspath_prepend(tmp_path)
     with (
-        Verifier() as verifier,
-        pytest.raises(RunError, match=r"math-verify cannot be loaded.*broken install"),
+        Verifier(function) as verifier,
+        pytest.raises(RunError, match=rf"{fallback} cannot be loaded.*broken install"),
     ):
-        verifier.check([r"\boxed{\gcd(6, 9)}"], ["3"])
+        verifier.check([r"\boxed{\int_0^2 x dx}"], ["2"])
 
 
 def test_a_worker_does_not_outlive_a_killed_trainer(tmp_path):
@@ -84,7 +85,7 @@ def test_a_worker_does_not_outlive_a_killed_trainer(tmp_path):
 
 
 def test_a_math_worker_cannot_take_all_the_memory(verifier):
-    assert verifier.check([r"\boxed{\gcd(6, 9)}"], ["3"])[0].decided_by == "math-verify"
+    assert verifier.check([r"\boxed{\int_0^2 x dx}"], ["2"])[0].decided_by == "sympy"
     (worker,) = psutil.Process(verifier._pool._workers[0].process.pid).children()
     assert worker.rlimit(psutil.RLIMIT_DATA) == (2 * 2**30,) * 2
 

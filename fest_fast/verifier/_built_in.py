@@ -1,0 +1,66 @@
+"""The built-in rewards, as far as they go in this process. What they are not sure of is for the workers."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from ..labels import split_label
+from ..records import Verdict
+from ._conventions import Attempt
+from .answers import Case, Commitment, claim_of, commitments, native
+from .letters import chosen_letter, picks_the_gold
+
+BUILT_IN = ("math", "math-strict", "math-verify")
+_AN_OPTION = re.compile(r"[A-J]|(?:\\text(?:bf)?\{)?\([A-J]\)\}?")
+
+
+class BuiltIn:
+    def __init__(self, name: str, threads: int) -> None:
+        self._native, self._name, self._threads = native(), name, threads
+        self.fallback = "math-verify" if name == "math-verify" else "sympy"
+
+    def grade(self, cases: Sequence[Case]) -> list[Verdict | Attempt]:
+        """An attempt stands for a verdict that needs the fallback."""
+        if self._name == "math-verify":
+            return self._as_math_verify(cases)
+        found = commitments(cases, self._name == "math-strict", self._threads)
+        claims = list(map(claim_of, cases, found))
+        results = self._native.judge(claims, self._threads)
+        return [
+            _by_letter(case, each)
+            or _native_verdict(_names_the_option(case, each) or result)
+            or Attempt(json.dumps(claim), "")
+            for case, each, claim, result in zip(cases, found, claims, results, strict=True)
+        ]
+
+    def _as_math_verify(self, cases: Sequence[Case]) -> list[Verdict | Attempt]:
+        results = self._native.judge_as_math_verify([case[:2] for case in cases], self._threads)
+        return [
+            (_by_letter(case, _even_in_thinking(case)) if case.choices else None)
+            or _native_verdict(result)
+            or Attempt(case.response, case.answer)
+            for case, result in zip(cases, results, strict=True)
+        ]
+
+
+def _native_verdict(result: bool | str) -> Verdict | None:
+    return Verdict(result, "native", float(result)) if isinstance(result, bool) else None
+
+
+def _by_letter(case: Case, found: Commitment) -> Verdict | None:
+    """As mathematics, E and I are constants and "A, B" is a list, so options are not left to it."""
+    right = picks_the_gold(found, case.answer, case.choices) if case.choices else None
+    return None if right is None else Verdict(right, "letter", float(right))
+
+
+def _names_the_option(case: Case, found: Commitment) -> bool:
+    """A gold such as (C) may be an option's letter, though no options are known."""
+    is_a_letter = not case.choices and _AN_OPTION.fullmatch(case.answer)
+    return bool(is_a_letter and chosen_letter(found) == split_label(case.answer)[0])
+
+
+def _even_in_thinking(case: Case) -> Commitment:
+    """Under math-verify, thinking counts where nothing after it picks."""
+    bare = case.response.replace("<think>", "")
+    after, whole = commitments([Case(bare, ""), Case(bare.replace("</think>", "\n"), "")])
+    return after if after.form not in ("", "closing") or chosen_letter(after, case.choices) else whole

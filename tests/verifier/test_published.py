@@ -1,0 +1,41 @@
+"""The default grader on the published files."""
+
+import pytest
+
+from bench.grader_accuracy import disagreements, hard_cases, on_a_set, problem_sets
+from bench.idle_policies import POLICIES
+from fest_fast.data.files import read_rows
+from fest_fast.recipe.schema import RewardSettings
+from fest_fast.verifier import Verdict
+from fest_fast.verifier.grader import Grader
+
+
+@pytest.fixture(scope="module")
+def grader():
+    with Grader(RewardSettings()) as grader:
+        yield grader
+
+
+def test_hard_cases(grader, shared):
+    accepted = hard_cases(grader, shared)
+    assert accepted["right_accepted"] >= 100 and accepted["wrong_accepted"] <= 1
+
+
+def test_a_policy_that_solves_nothing_gets_no_more_than_the_commonest_gold(grader, shared):
+    sets = problem_sets(shared)
+    for name in ("math500.jsonl", "minerva.jsonl", "olympiadbench.jsonl", "amc23.jsonl", "mmlu-pro.jsonl"):
+        figures = on_a_set(grader, sets[name], with_policies=True)
+        assert max(figures[kind] for kind in POLICIES) <= figures["its commonest gold"], (name, figures)
+
+
+def test_where_it_differs_from_math_verify_it_is_nearly_always_right(verifier, shared):
+    rows = [row for _, row in read_rows(shared / "verifier/responses.jsonl.gz")]
+    ours = verifier.check([row["response"] for row in rows], [row["answer"] for row in rows])
+    assert sum(verdict.decided_by == "native" for verdict in ours) >= 0.99 * len(rows)
+    theirs = [
+        v if row["timed_out"] else Verdict(row["math_verify"], "", 0)
+        for row, v in zip(rows, ours, strict=True)
+    ]
+    found = disagreements({"math": ours, "math-verify": theirs})
+    assert found["unlabelled"] == [] and found["rows"] > 80
+    assert len(found["math"]["false_accepts"]) <= 1 and len(found["math"]["false_refusals"]) <= 7

@@ -1,0 +1,29 @@
+"""Thinking is known from token ids too: where its marks are special tokens, and where the prompt opens it."""
+
+import pytest
+
+from fest_fast.data.examples import Example
+from fest_fast.data.tokens import Codec
+from fest_fast.recipe.schema import RewardSettings
+from fest_fast.verifier.grader import Grader
+from tests.tiny import EOS, tiny_tokenizer
+
+
+@pytest.mark.parametrize(
+    ("prompt", "response", "correct"),
+    [
+        ("say", "<think> 7 </think>", False),
+        ("say", "<think> 3 </think> 7", True),
+        ("say <think>", "7", False),
+        ("say <think>", "3 </think> 7", True),
+    ],
+)
+def test_only_what_follows_the_thinking_counts(prompt, response, correct):
+    tokenizer = tiny_tokenizer()
+    tokenizer.add_tokens(["<think>", "</think>"], special_tokens=True)
+    asked, said = (tokenizer(text, add_special_tokens=False)["input_ids"] for text in (prompt, response))
+    with Grader(RewardSettings()) as grader:
+        _, (verdict,) = grader.grade_ids(
+            Codec(tokenizer, [EOS], ""), [Example("", "7")], [asked], [[*said, EOS]], [False]
+        )
+    assert verdict.correct == correct
