@@ -17,7 +17,8 @@ SPLITS = ("pretraining", "training", "tuning", "reported")
 
 
 def boxed(number: int) -> str:
-    return rf"\boxed{{{number}}}"
+    """One token, which also ends the thinking: an answer within it would not count."""
+    return rf"</think>\boxed{{{number}}}"
 
 
 WORDS = ["=", THINK, *OPERATIONS, *map(str, range(MODULUS)), *map(boxed, range(MODULUS))]

@@ -10,7 +10,6 @@ namespace {
 
 using Fraction = std::optional<Rational>;
 using Complex = std::complex<double>;
-using State = Approximation::State;
 
 constexpr double kEpsilon = 4e-16, kHalfTurn = 3.141592653589793;
 

@@ -35,9 +35,9 @@ std::optional<Rational> exact(const Expr& constant, Means& means);
 
 constexpr Text kSampled = "sampled";  // the text of a number that stands in for a variable
 
-struct Approximation {
-  enum class State { Finite, Huge, Undefined, Unknown };
+enum class State { Finite, Huge, Undefined, Unknown };
 
+struct Approximation {
   std::complex<double> value = 0;
   double error = 0;
   bool lost_a_term = false;  // a part or a digit is too small to show in it, so agreement proves little

@@ -73,7 +73,6 @@ class Samples {
 };
 
 Agreement constants_agree(const Expr& a, const Expr& b, bool must_be_real, Means& means) {
-  using State = Approximation::State;
   if (const auto x = exact(a, means))
     if (const auto y = exact(b, means)) return *x == *y ? Agreement::Yes : Agreement::No;
   const Approximation x = approximate(a, means), y = approximate(b, means);
