@@ -7,7 +7,8 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 from ..data.demos import demo_faults
-from ..data.examples import Example, Reading, problem_key, question_key
+from ..data.examples import Example, Reading, problem_key
+from ..data.overlap import shared_problems
 from ..data.rows import quoted
 from ..data.stops import shortened_demos, up_to_stop
 from ..recipe.schema import Recipe
@@ -145,8 +146,8 @@ def _repeats(answers: dict[str, list[str]], count: int) -> list[str]:
 
 
 def _overlap(examples: list[Example], others: list[Example]) -> list[str]:
-    ours, theirs = (dict.fromkeys(question_key(e.problem) for e in each) for each in (examples, others))
-    shared = [problem for problem in theirs if problem in ours]
+    theirs, ours_too = _answers_by_problem(others), shared_problems(others, [examples])
+    shared = sorted(set(map(problem_key, ours_too)))
     example = (
         f", such as {quoted(shared[0])}: with it in eval.files, training leaves them out" if shared else ""
     )

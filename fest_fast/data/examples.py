@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..labels import option_key, split_label
 from ..notation import plain_notation
 from ..recipe.schema import DataSettings, Named
-from .cells import Chat, last_turn, messages_of, with_last_turn
+from .cells import Chat, last_turn, with_last_turn
 from .columns import NOT_TEXT, Column, Field, Sheet, fields_of
 from .files import memory_rows, read_rows
 from .golds import Gold, gold_in_solution, read_gold
@@ -73,11 +73,6 @@ class Reading:
 def problem_key(problem: str) -> str:
     """Equal for repeats of a problem. Spacing does not count; letter case does, as a is not A."""
     return " ".join(unicodedata.normalize("NFC", problem).split())
-
-
-def question_key(problem: str) -> str:
-    """Equal for one question under any system message."""
-    return problem_key(" ".join(turn["content"] for turn in messages_of(problem) if turn["role"] != "system"))
 
 
 def read_source(path: str, settings: DataSettings | None = None, with_rows: bool = False) -> Reading:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..errors import InputError
-from .cells import DIALOGUES, literal
+from .cells import DIALOGUES, is_missing, literal
 from .columns import Column, Sheet
 from .golds import Gold, read_gold
 from .rows import Row, bad_row, quoted
@@ -36,7 +36,7 @@ def drop_marked_wrong(sheet: Sheet, demo: Column, answer: Column) -> int:
     """In place, and returns how many. A mark beside a model's attempt says nothing of a reference."""
     if _ATTEMPTS.isdisjoint(demo.names) and not _ATTEMPTS.isdisjoint(sheet.headings.keys() - DIALOGUES):
         return 0
-    names, count = [name for name in sheet.headings if _MARK.fullmatch(name) and name not in answer.names], 0
+    names, count = [name for name in _marks(sheet) if name not in answer.names], 0
     for place, row in enumerate(sheet.rows.values()):
         marks = {_truth(row.get(name)) for name in names} - {None}
         if demo.values[place] and (marks == {False} or _truth(row.get("cut_off"))):
@@ -46,16 +46,27 @@ def drop_marked_wrong(sheet: Sheet, demo: Column, answer: Column) -> int:
 
 def require_no_other_gold(sheet: Sheet, demo: Column, golds: list[Gold]) -> None:
     """For golds that were taken from the solutions, which may be a model's."""
-    for name in (name for name in sheet.headings if name == "correct" or _GOLD.fullmatch(name)):
+    others = {"correct"}.difference(_marks(sheet))
+    for name in (name for name in sheet.headings if name in others or _GOLD.fullmatch(name)):
         for (number, row), gold in zip(sheet.rows.items(), golds, strict=True):
             try:
                 other = read_gold(row.get(name)).answer
             except InputError:  # a truth value or an object
                 continue
-            is_mark = name == "correct" and _truth(other) is not None
-            if gold.answer and other and not is_mark and gold.answer not in (other, *other.split(", ")):
+            if gold.answer and other and gold.answer not in (other, *other.split(", ")):
                 cause = f"the gold may be {quoted(other)}, in {name}, or {quoted(gold.answer)}, in {demo}"
                 raise bad_row(sheet.name, number, f"{cause}: set data.answer_column to one of them")
+
+
+def _marks(sheet: Sheet) -> list[str]:
+    """A column called "correct" that has other values than true and false is the right answer."""
+    cells = {
+        name: [row.get(name) for row in sheet.rows.values()]
+        for name in filter(_MARK.fullmatch, sheet.headings)
+    }
+    return [
+        name for name in cells if all(is_missing(x) or x == "" or _truth(x) is not None for x in cells[name])
+    ]
 
 
 def _truth(cell: Any) -> bool | None:

@@ -174,7 +174,9 @@ def _of_system_messages(problems: list[str], settings: DataSettings) -> list[str
 def _has_media(name: str, cell: Any) -> bool:
     if _MEDIA.fullmatch(name):
         return isinstance(cell, str | bytes | list | dict) and bool(cell) and cell != "[]"
-    contents = (x.get("content") for x in cell if isinstance(x, dict)) if isinstance(cell, list) else ()
+    if not isinstance(cell, list):
+        return False
+    contents = (message.get("content") for message in cell if isinstance(message, dict))
     parts = (part for content in contents if isinstance(content, list) for part in content)
     return any(
         isinstance(part, dict) and _MEDIA.search(str(part.get("type", list(part)))) is not None

@@ -17,7 +17,8 @@ from ..records import Prompt, Saved, State, Trace
 from ..terminal import printable
 from ..verifier.grader import Grader
 from .demos import demo_faults
-from .examples import Example, Reading, joined, question_key, read_source, require_named
+from .examples import Example, Reading, joined, read_source, require_named
+from .overlap import shared_problems
 from .packed import PackedPrompts
 from .sources import each_source, source_name
 from .stops import shortened_demos
@@ -102,9 +103,9 @@ def open_streams(
     grader: Grader,
     uses_demos: bool,
     uses_problems: bool = True,
-    evaluated: Collection[str] = (),
+    benchmarks: Sequence[Sequence[Example]] = (),
 ) -> Streams:
-    """`evaluated` are the `question_key`s of the problems that must not be trained on."""
+    """No problem of the `benchmarks` is in either."""
     data, rollout = recipe.data, recipe.rollout
     sources = [data.problems] * uses_problems + [data.demos] * uses_demos
     paths = {each: each_source(each) for each in sources}
@@ -114,6 +115,7 @@ def open_streams(
         path: read_source(path, data, grader.reads_rows) for path in dict.fromkeys(chain(*paths.values()))
     }
     readings = {_shown(each): joined([files[path] for path in paths[each]]) for each in paths}
+    evaluated = set[str]().union(*(shared_problems(file.examples, benchmarks) for file in files.values()))
     # A name may be meant for the file that this method leaves unread.
     if paths.keys() >= {data.problems, data.demos or data.problems}:
         require_named(readings, data, ["problem", "answer"])
@@ -123,7 +125,7 @@ def open_streams(
         require_named({_shown(data.demos): readings[_shown(data.demos)]}, data, ["demo"])
     if uses_problems:
         reading = readings[_shown(data.problems)]
-        unseen = [example for example in reading.examples if not _is_among(example, evaluated)]
+        unseen = [example for example in reading.examples if example.problem not in evaluated]
         problems, seen = _pack_problems(unseen, data, codec), len(reading.examples) - len(unseen)
         summary.append(
             f"{len(problems):,} problems from {_shown(data.problems)}; left out {reading.unanswered:,} "
@@ -160,10 +162,6 @@ def _counts(passed_over: Counter[str]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in passed_over.items())
 
 
-def _is_among(example: Example, keys: Collection[str]) -> bool:
-    return bool(keys) and question_key(example.problem) in keys
-
-
 def _pack_problems(examples: list[Example], data: DataSettings, codec: Codec) -> PackedPrompts:
     if not examples:
         raise AllEvaluated(
@@ -198,7 +196,7 @@ def _draw_shots(
     while drawn := list(islice(order, wanted - len(shots))):  # so that no more are graded than need be
         fitting = []
         for example in drawn:
-            if _is_among(example, evaluated):
+            if example.problem in evaluated:
                 passed_over[_EVALUATED] += 1
             elif shot := _as_shot(example, data.max_prompt_tokens, longest, codec):
                 fitting.append((example, shot))

@@ -1,11 +1,12 @@
 """All that a run reads before it takes a device or writes a file, cheapest check first."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from ..data.examples import question_key
+from ..data.examples import Example
 from ..data.sources import locate
 from ..data.streams import AllEvaluated, Streams, open_streams
 from ..data.tokens import Codec
@@ -67,8 +68,11 @@ def _without_evaluated(
     read: Callable[..., Streams], suite: Suite | None, recipe: Recipe, folder: RunFolder
 ) -> Streams:
     """A run that has always been evaluated on all that it trains on has nothing left to keep apart."""
+    benchmarks = defaultdict[str, list[Example]](list)
+    for problem in suite.problems if suite else ():
+        benchmarks[problem.benchmark].append(problem.example)
     try:
-        return read({question_key(problem.example.problem) for problem in (suite.problems if suite else ())})
+        return read(list(benchmarks.values()))
     except AllEvaluated:
         manifest = newest_manifest(folder)
         if not manifest or [*map(locate, folder.settings().get("eval.files", ()))] != [*recipe.eval.files]:

@@ -13,7 +13,7 @@ def examples_in(path, settings=None):
     return reading.examples, reading.unanswered
 
 
-def streams_of(grader, changes, uses_demos=True, evaluated=()):
+def streams_of(grader, changes, uses_demos=True, benchmarks=()):
     recipe = Recipe().changed({"data.demos": changes["data.problems"]} | changes)
     codec = Codec(tiny_tokenizer(), [1], "", stop=recipe.rollout.stop)
-    return open_streams(recipe, codec, grader, uses_demos, evaluated=evaluated)
+    return open_streams(recipe, codec, grader, uses_demos, benchmarks=benchmarks)

@@ -82,3 +82,8 @@ def test_a_gold_is_not_taken_from_a_solution_that_another_column_contradicts(sav
 def test_nor_from_one_that_is_marked_wrong(save):
     rows = [{"problem": "p", "response": rf"\boxed{{{n}}}", "correct": n == 42} for n in (48, 42)]
     assert [example.answer for example in read_source(save(rows)).examples] == ["42"]
+
+
+def test_a_column_of_right_answers_that_is_called_correct_marks_nothing(save):
+    rows = [{"problem": "p", "solution": rf"So \boxed{{{n}}}", "correct": n} for n in range(3)]
+    assert [example.answer for example in read_source(save(rows)).examples] == ["0", "1", "2"]

@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from fest_fast.data.demos import demo_faults
-from fest_fast.data.examples import problem_key, question_key
+from fest_fast.data.examples import problem_key
+from fest_fast.data.overlap import question_key
 from fest_fast.recipe.schema import Recipe
 from tests.data.reading import examples_in
 

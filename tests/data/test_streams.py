@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from fest_fast import InputError
+from fest_fast.data.examples import Example
 from fest_fast.data.streams import Stream
 from fest_fast.data.tokens import Codec
 from tests.data.reading import streams_of
@@ -83,3 +84,14 @@ def test_the_two_files_may_have_different_columns_and_all_that_is_left_out_is_co
 def test_a_named_column_that_no_file_has_is_refused(grader, tmp_path, key):
     with pytest.raises(InputError, match=f"data.{key} is 'typo'.*demos.csv has question, answer, trace"):
         two_files(grader, tmp_path, **{key: "typo"})
+
+
+@pytest.mark.parametrize("wording", ["{} Think, and box the answer.", "Solve this with care:\n{}\nBox it."])
+def test_an_evaluation_problem_is_known_with_or_without_a_files_instruction(save, grader, wording):
+    plain = ["Add 1 and 2?", "Halve 8?", "Add 1 and 20?", "Double 3?"]
+    worded = list(map(wording.format, plain))
+    for ours, theirs in ((worded, plain), (plain, worded)):
+        path = save([{"problem": problem, "answer": n} for n, problem in enumerate(ours)])
+        benchmark = [Example(problem, "0") for problem in theirs[:2]]
+        streams = streams_of(grader, {"data.problems": path}, uses_demos=False, benchmarks=[benchmark])
+        assert [prompt.answer for prompt in streams.problems.prompts] == ["2", "3"]
