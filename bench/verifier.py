@@ -1,6 +1,6 @@
 """Measures the built-in graders: their accuracy, and their time beside math-verify's on the same cores.
 
-    FEST_SHARED=... python -m bench.verifier [--cores N]
+    FEST_SHARED=... python -m bench.verifier [--cores N] [--skip-library]
 
 Each side starts cold: its time includes starting its worker processes.
 """
@@ -88,7 +88,7 @@ def processor() -> str:
     return " ".join([*names[:1], platform.machine()])
 
 
-def measure(shared: Path, cores: int) -> dict[str, Any]:
+def measure(shared: Path, cores: int, with_library: bool) -> dict[str, Any]:
     files = {name: [row for _, row in read_rows(shared / "verifier" / name)] for name in FILES}
     real = files[REAL]
     finishing, slow = ([row for row in real if row["timed_out"] == flag] for flag in (False, True))
@@ -100,9 +100,16 @@ def measure(shared: Path, cores: int) -> dict[str, Any]:
             "seconds_without_timed_out_rows": timed(partial(by_verifier, name, finishing, cores))[1],
             "decided_by": dict(Counter(verdict.decided_by for verdict in verdicts[name])),
         }
-    theirs, finishing_seconds, whole_seconds = time_math_verify(finishing, slow, cores)
-    speed["the library"] = {"seconds": whole_seconds, "seconds_without_timed_out_rows": finishing_seconds}
-    ours = [v.correct for row, v in zip(real, verdicts["math-verify"], strict=True) if not row["timed_out"]]
+    if with_library:
+        theirs, finishing_seconds, whole_seconds = time_math_verify(finishing, slow, cores)
+        ours = [
+            v.correct for row, v in zip(real, verdicts["math-verify"], strict=True) if not row["timed_out"]
+        ]
+        speed["the library"] = {
+            "seconds": whole_seconds,
+            "seconds_without_timed_out_rows": finishing_seconds,
+            "differs_from_math_verify": sum(a != b for a, b in zip(ours, theirs, strict=True)),
+        }
     return {
         "machine": {"processor": processor(), "cores": cores, "python": platform.python_version()},
         "versions": {name: version(name) for name in ("math-verify", "latex2sympy2_extended", "sympy")},
@@ -114,7 +121,6 @@ def measure(shared: Path, cores: int) -> dict[str, Any]:
             )
             for name, rows in files.items()
         },
-        "differ_from_this_run_of_the_library": sum(a != b for a, b in zip(ours, theirs, strict=True)),
     }
 
 
@@ -125,12 +131,13 @@ def main() -> None:
         "--cores", type=int, default=len(available), choices=range(1, len(available) + 1), metavar="N"
     )
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results/verifier.json")
+    parser.add_argument("--skip-library", action="store_true", help="do not time math-verify itself")
     options = parser.parse_args()
     shared = Path(os.environ.get("FEST_SHARED", ""))
     if not (shared / "verifier" / REAL).is_file():
         parser.error(f"FEST_SHARED must name the folder that holds verifier/{REAL}")
     os.sched_setaffinity(0, available[-options.cores :])
-    results = measure(shared, options.cores)
+    results = measure(shared, options.cores, not options.skip_library)
     text = json.dumps(json.loads(json.dumps(results), parse_float=lambda x: round(float(x), 4)), indent=2)
     options.out.parent.mkdir(parents=True, exist_ok=True)
     options.out.write_text(text + "\n")

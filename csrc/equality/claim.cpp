@@ -12,6 +12,19 @@
 namespace fest::math {
 namespace {
 
+// "AC" for any spelling of the options A and C; empty for other text.
+std::string options_in(Text spelling) {
+  std::string letters;
+  for (const char c : spelling) {
+    if (c >= 'A' && c <= 'J')
+      letters += c;
+    else if (!is_one_of(c, ",()"))
+      return {};
+  }
+  std::sort(letters.begin(), letters.end());
+  return letters;
+}
+
 class Examiner {
  public:
   Examiner(const Claim& claim, Means& means)
@@ -82,8 +95,10 @@ class Examiner {
     means_.spend(100 * (answer.size() + claim_.gold.size()) / 16);
     if (spelling_.empty() ? strip(answer) == strip(claim_.gold) : spelling_of(answer) == spelling_)
       return true;
-    const std::optional<Expr> given = gold_ ? parse(answer) : std::nullopt;
     if (!gold_) return false;
+    if (gold_->kind == Kind::List && !asked_.order && !options_in(spelling_).empty())
+      if (options_in(spelling_of(answer)) == options_in(spelling_)) return true;
+    const std::optional<Expr> given = parse(answer);
     if (given && matches(*gold_, *given)) return true;
     // Each side may be read the other way, where the other side shows that to be meant.
     if (const auto reading = reading_beside(*gold_, answer, true))

@@ -66,7 +66,7 @@ class Comparison {
     if (is_plainly_a_region(gold) || is_plainly_a_region(given)) {
       const auto a = region_of(gold, means_), b = region_of(given, means_);
       if (a && b) return regions_equal(*a, *b);
-      if (a || b) return false;
+      if (a || (b && !is_inequality(gold))) return false;
     }
     if (is_inequality(gold) && is_inequality(given)) return inequalities_equal(gold, given);
     // "1/2 or 0.5" is one answer twice.
@@ -152,9 +152,7 @@ class Comparison {
   }
 
   bool regions_equal(const Region& gold, const Region& given) {
-    if (!gold.variable.empty() && !given.variable.empty() && gold.variable != given.variable &&
-        !contains(gold.variable + given.variable, "x"))
-      return false;
+    if (!gold.variable.empty() && !given.variable.empty() && gold.variable != given.variable) return false;
     return pair_off(gold.stretches, given.stretches, [&](const Stretch& a, const Stretch& b) {
       return a.has_low == b.has_low && a.has_high == b.has_high && equal(a.low, b.low) &&
              equal(a.high, b.high);
@@ -244,7 +242,7 @@ class Comparison {
     };
     if (is_in(gold, "degree") && has(b, Kind::Constant, "pi") && equal(in_radians(a), b)) return true;
     if (is_in(given, "degree") && has(a, Kind::Constant, "pi") && equal(a, in_radians(b))) return true;
-    if (gold.kind == given.kind) return false;
+    if (gold.kind == given.kind || contains(gold.text, "mod:")) return false;
     if (is_in(gold, "percent") && is_scalar(b) && equal(a, hundredfold(b))) return true;
     if (is_in(given, "percent") && is_constant(a)) {
       // One response must not pass for two golds, so 200% is not 2, and 0.5% is 0.5 only if asked for.

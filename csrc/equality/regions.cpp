@@ -82,9 +82,11 @@ std::optional<Region> solved_relation(const Expr& x, Means& means) {
     if (signs.find_first_not_of("<l") != kNone || !is_variable(sides[1])) return {};
     return Region{{{sides[0], sides[2], signs[0] == 'l', signs[1] == 'l'}}, shape_of(sides[1])};
   }
-  const bool is_first = is_variable(sides[0]);
+  const bool is_first = is_variable(sides[0]) && sides[1].text != "x";
   const Expr &variable = sides[!is_first], &end = sides[is_first];
-  if (!is_variable(variable) || !is_constant(end) || signs == "~") return {};
+  const bool is_solved =
+      is_constant(end) || (variable.text == "x" && signs != "=" && !has(end, Kind::Symbol, "x"));
+  if (!is_variable(variable) || !is_solved || signs == "~") return {};
   const Stretch below{endless(-1), end, false, signs == "l"}, above{end, endless(1), signs == "l", false};
   if (signs == "=") return Region{{{end, end, true, true}}, shape_of(variable)};
   return Region{signs == "!" ? Stretches{below, above} : Stretches{is_first ? below : above},
@@ -108,6 +110,7 @@ std::optional<Region> joined(const Expr& x, Means& means) {
     common = can_meet ? without(*common, complement(part->stretches), means) : std::nullopt;
   }
   if (common && tidy(*common, means) && !common->empty()) all.stretches = *common;
+  if (x.kind == Kind::Union) all.variable.clear();  // a set's own variable may have any name
   return all;
 }
 

@@ -60,7 +60,7 @@ bool corrects(Text plain) {
 }
 
 bool takes_back(Text plain) {
-  return says(plain, {"wait no", "no wait", "no it", "no the", "no that", "actually", "mistake",
+  return says(plain, {"wait no", "no wait", "no it", "no the", "no that", "but it is", "actually", "mistake",
                       "that s wrong", "is wrong", "was wrong", "is incorrect", "sorry", "oops", "i mean",
                       "correction", "不对", "错了", "更正"});
 }
@@ -71,10 +71,11 @@ bool joins(Text gap) {
   const std::string plain = plain_words(gap);
   if (corrects(plain)) return false;
   if (says(plain, {"maybe", "perhaps", "possibly", "alternatively", "could be", "might be", "could also",
-                   "也可能", "或"}))
+                   "option 2", "guess", "candidate", "也可能", "或"}))
     return true;
   const auto words = words_between(gap);
-  if (std::count(words.begin(), words.end(), "or") && words.size() <= 6) return true;
+  if (std::count(words.begin(), words.end(), "or") && (words.size() <= 6 || !contains(gap, ". ")))
+    return true;
   // A name may stand before each part, but "=" alone goes on with the working.
   if (words.empty()) return !contains(gap, "=") && !contains(gap, "≈");
   return std::all_of(words.begin(), words.end(),
@@ -121,6 +122,12 @@ std::optional<Text> alternative_before(Text before) {
   return value.find_first_not_of("0123456789-$, ") == kNone ? std::optional(value) : std::nullopt;
 }
 
+bool is_denied(Text text, const Mark& box) {
+  const size_t from = box.begin - std::min<size_t>(box.begin, 10);
+  return says(plain_words(slice(text, from, box.begin)) + "| ", {"not |"}) ||
+         says(" |" + plain_words(text.substr(box.end, 20)), {"| is wrong", "| is incorrect"});
+}
+
 Offer offer_of(const Mark& mark) { return {std::string(mark.value), std::string(mark.phrase)}; }
 
 std::vector<Offer> last_offers(Text text, const Marks& marks) {
@@ -163,8 +170,8 @@ Commitment correction_in(Text rest, const Response& response) {
 }
 
 // A tag may hold a sentence.
-Marks read_tags(Text text) {
-  Marks tags = tags_in(text);
+Marks read_tags(Text text, bool cut_off) {
+  Marks tags = tags_in(text, !cut_off);
   for (size_t i = tags.size() - std::min(tags.size(), kMaxOffers); i < tags.size(); ++i) {
     const auto sentences = sentences_of(tags[i].value.substr(0, 2000));
     const auto is_prose = [](const Sentence& each) {
@@ -186,13 +193,14 @@ Commitment commitment_of(const Response& response, bool needs_a_box) {
   const std::string text = without_echo(after_thinking(response.text), strip(response.problem));
   Commitment found{"box"};
   Marks marks = boxes_in(text);
-  marks.erase(std::remove_if(marks.begin(), marks.end(), [](const Mark& box) { return box.value.empty(); }),
+  marks.erase(std::remove_if(marks.begin(), marks.end(),
+                             [&](const Mark& box) { return box.value.empty() || is_denied(text, box); }),
               marks.end());
   if (marks.empty() && needs_a_box) return {};
   for (size_t i = 0; i < marks.size() && found.boxes.size() <= kMaxOffers; ++i)
     if (!std::count(found.boxes.begin(), found.boxes.end(), marks[i].value))
       found.boxes.emplace_back(marks[i].value);
-  if (marks.empty()) found.form = "tag", marks = read_tags(text);
+  if (marks.empty()) found.form = "tag", marks = read_tags(text, response.cut_off);
   if (marks.empty()) found.form = "statement", marks = whole_statements(text, response.cut_off);
   if (marks.empty()) {
     if (!response.cut_off) marks = closing_of(text, response.problem);

@@ -28,26 +28,36 @@ std::string word_before(const Sentence& sentence, size_t i) {
   return i > 0 ? sentence.pieces[i - 1].word : "";
 }
 
+// By a denial, a bound or a function in words: "is not 5", "at least 5", "the square root of 5".
+bool is_ruled_out(const Sentence& sentence, size_t i) {
+  std::string before;
+  for (size_t k = i - std::min<size_t>(i, 3); k < i; ++k) before += " " + sentence.pieces[k].word;
+  return is_among(word_before(sentence, i),
+                  "not never least most than between above below under over step") ||
+         says(before + " | ", {"t |", "t be |", "not be |", "cannot be |", "not equal |", "root of |"});
+}
+
 // Which formula a sentence asserts: the one in bold, else the last that a verb or "=" gives, else the last.
 std::optional<size_t> asserted_in(const Sentence& sentence) {
   std::optional<size_t> best;
-  int best_rank = 0;
+  int best_rank = 0, values = 0;
   for (size_t i = 0; i < sentence.pieces.size(); ++i) {
     const Piece& piece = sentence.pieces[i];
     if (!piece.is_formula) continue;
     const std::string before = word_before(sentence, i);
-    if (is_among(before, "not never t least most than between above below under over")) continue;
+    if (is_ruled_out(sentence, i)) continue;
+    values += is_a_value(piece);
     const bool is_given =
         is_among(before, kVerbs) || contains(piece.text, "=") || says(before, {"是", "为", "等于"});
-    const bool is_a_condition =
-        best_rank > 2 && is_among(before, "when for at if where with since because as");
-    const int rank = has_at(piece.text, 0, "**")   ? 4
-                     : is_given && !is_a_condition ? 3
-                     : is_a_value(piece)           ? 2
-                                                   : 1;
+    const bool is_an_aside =
+        best_rank > 1 && is_among(before, "when for at if where with since because as in after per every");
+    const int rank = has_at(piece.text, 0, "**")                   ? 4
+                     : is_an_aside && !(is_given && best_rank < 3) ? 1
+                     : is_given                                    ? 3
+                                                                   : 1 + is_a_value(piece);
     if (rank >= best_rank) best = i, best_rank = rank;
   }
-  return best;
+  return best_rank < 3 && values > 2 ? std::nullopt : best;  // among many, none stands out
 }
 
 // Without its reasons: "Paris" of "Paris, because ...".
@@ -116,7 +126,7 @@ std::optional<Cue> cue_at(Text text, size_t i) {
   const std::string before = plain_words(slice(text, line_start(text, i, 24), i)) + "|";
   if (word != "answer" && !says(before + " ", {"correct |", "right |", "best |"})) return {};
   if (says(before + " ", {"wrong |", "incorrect |", "if the |", "whether the |", "if our |", "suppose the |",
-                          "your |", "your final |"}))
+                          "t think the |", "might think the |", "your |", "your final |"}))
     return {};
   const size_t end = after_introduction(text, i + 6);
   return end == kNone ? std::nullopt : std::optional(Cue{i, end, false});
@@ -225,14 +235,18 @@ Marks boxes_in(Text text) {
   return boxes;
 }
 
-Marks tags_in(Text text) {
-  constexpr Text kOpen = "<answer>", kClose = "</answer>";
+Marks tags_in(Text text, bool may_stay_open) {
+  const bool is_upper = contains(text, "<ANSWER>");
+  const Text opening = is_upper ? "<ANSWER>" : "<answer>", closing = is_upper ? "</ANSWER>" : "</answer>";
   Marks tags;
-  for (size_t from = 0, close; (close = text.find(kClose, from)) != kNone; from = close + kClose.size()) {
-    const size_t open = slice(text, from, close).rfind(kOpen);
-    const Text inside = open == kNone ? Text() : strip(slice(text, from + open + kOpen.size(), close));
-    if (!inside.empty()) tags.push_back({from + open, close + kClose.size(), inside, inside});
+  for (size_t from = 0, close; (close = text.find(closing, from)) != kNone; from = close + closing.size()) {
+    const size_t open = slice(text, from, close).rfind(opening);
+    const Text inside = open == kNone ? Text() : strip(slice(text, from + open + opening.size(), close));
+    if (!inside.empty()) tags.push_back({from + open, close + closing.size(), inside, inside});
   }
+  const size_t open = may_stay_open && !contains(text, closing) ? text.rfind(opening) : kNone;
+  const Text rest = open == kNone ? Text() : strip(text.substr(open + opening.size()));
+  if (!rest.empty()) tags.push_back({open, text.size(), rest, rest});
   return tags;
 }
 

@@ -15,9 +15,9 @@ struct Mark {
 using Marks = std::vector<Mark>;
 
 // Each is in the order of the text.
-Marks boxes_in(Text text);  // complete ones; of nested boxes, the inner
-Marks tags_in(Text text);
-Marks statements_in(Text text);  // the last few
+Marks boxes_in(Text text);                     // complete ones; of nested boxes, the inner
+Marks tags_in(Text text, bool may_stay_open);  // as where "</answer>" is a stop string
+Marks statements_in(Text text);                // the last few
 
 // What the last sentence that has a formula concludes, unless it is unfinished, unsure or taken from
 // `problem`. With it are any bare values just before it.

@@ -8,6 +8,8 @@
 namespace fest::math {
 namespace {
 
+constexpr Text kJoiners = "and or 或 或者 和 maybe perhaps possibly plus times to over divided by";
+
 bool is_ideograph(Text text, size_t i) {
   const char32_t c = code_point(text, i);
   return c >= 0x3400 && c <= 0x9FFF;
@@ -41,7 +43,8 @@ size_t stop_length(Text text, size_t i) {
   size_t next = i + 1;
   while (is_one_of(at(text, next), "*\"") && next < i + 4) ++next;
   const bool is_last = next >= text.size() || space_at(text, next) || text[next] == '<';
-  if (text[i] == '!') return is_last && !is_digit(at(text, i - 1)) && !is_one_of(at(text, i - 1), ")\\");
+  // In prose, "It is 5!" is no factorial, but "5! = 120" is.
+  if (text[i] == '!') return is_last && at(text, i - 1) != '\\' && !is_one_of(at(text, next + 1), "=+-*/\\");
   const bool is_abbreviation = at(text, i - 2) == '.' && is_letter(at(text, i - 1));
   return text[i] == '\n' || (is_one_of(text[i], ".?") && is_last && !(is_abbreviation && next < text.size()));
 }
@@ -129,11 +132,14 @@ class Splitter {
   // "a" and "I" are words, unless an operator follows.
   bool is_mathematics(size_t i) const {
     if (sort_at(i) == Sort::Math) return true;
+    if (word_at(i) == "pi" || (is_among(word_at(i), "negative minus") && sort_at(i + 1) == Sort::Math))
+      return true;
     if (sort_at(i) == Sort::Word)
       return is_function_name(word_at(i)) && !is_among(word_at(i), "max min floor") &&
              sort_at(i + 1) != Sort::Word;
     if (sort_at(i) == Sort::Mark)
-      return is_among(chunks_[i].second, "- * / : % ( ) ,") && sort_at(i + 1) != Sort::Word;
+      return is_among(chunks_[i].second, "- * / : % ( ) ,") && sort_at(i + 1) != Sort::Word &&
+             word_at(i + 1) != "i";
     return !is_among(word_at(i), "a i") ||
            (sort_at(i + 1) != Sort::Word && is_one_of(chunks_[i + 1].second[0], "=+-*/<>"));
   }
@@ -146,8 +152,12 @@ class Splitter {
         ++i;
       size_t next = i + (i < chunks_.size() && chunks_[i].second == ",");
       const size_t joiner = next;
-      while (next < joiner + 3 && is_among(word_at(next), "and or 或 或者 和 maybe perhaps possibly")) ++next;
-      if (is_among(word_at(next), "more less fewer") && word_at(joiner) == "or") return next + 1;
+      while (next < joiner + 3 && is_among(word_at(next), kJoiners)) ++next;
+      if (word_at(joiner) == "or" &&
+          (is_among(word_at(next), "more less fewer") || number_named(word_at(next))))
+        return next + 1;
+      if (word_at(joiner) == "and" && word_at(next) == "a" && word_at(next + 1) == "half") return next + 2;
+      if (word_at(i) == "out" && word_at(i + 1) == "of") next = i + 2;
       if (next == joiner || next >= chunks_.size() || !is_mathematics(next)) return i;
       i = next;
     }

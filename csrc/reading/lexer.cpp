@@ -10,14 +10,14 @@ constexpr Text kUprightFonts =
 constexpr Text kOtherFonts = "mathbf mathit mathsf boldsymbol bm emph boxed fbox underline mathcal";
 constexpr Text kDress =
     "left right big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr displaystyle textstyle limits bf it angle "
-    "triangle ( ) [ ] ! middle";
+    "triangle ( ) [ ] ! middle large Large LARGE huge Huge small";
 constexpr Text kGreek =
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi rho sigma tau phi chi psi "
     "omega "
     "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega hbar ell";
 // clang-format off
 constexpr std::pair<Text, Text> kSynonyms[] = {
-    {"frac", "dfrac tfrac cfrac"}, {"binom", "dbinom tbinom"}, {"*", "times cdot ast"}, {"/", "div"},
+    {"frac", "dfrac tfrac cfrac"}, {"binom", "dbinom tbinom"}, {"*", "times cdot ast"}, {"/", "div"}, {"=", "equiv"}, {"-", "negative minus"}, {"+", "plus"},
     {"le", "leq leqslant leqq"}, {"ge", "geq geqslant geqq"}, {"ne", "neq"}, {"<", "lt"}, {">", "gt"},
     {"approx", "simeq sim thickapprox"}, {"|", "vert lvert rvert mid"}, {"\\{", "{ lbrace"}, {"\\}", "} rbrace"},
     {"infty", "inf infinity oo"}, {"emptyset", "varnothing"}, {"setminus", "backslash smallsetminus"},
@@ -40,7 +40,8 @@ class Lexer {
 
   Tokens run() {
     while (i_ < text_.size()) step();
-    while (!tokens_.empty() && tokens_.back().type == Type::Sign && is_among(tokens_.back().text, ". , \\\\"))
+    while (!tokens_.empty() && tokens_.back().type == Type::Sign &&
+           is_among(tokens_.back().text, ". , ; $ \\\\"))
       tokens_.pop_back();
     tokens_.push_back({Type::End, ""});
     return std::move(tokens_);
@@ -151,6 +152,7 @@ class Lexer {
     } else if (letters == "U" && follows_sign(") ]") && is_one_of(at(text_, skip_spaces(text_, end)), "([")) {
       add(Type::Sign, "cup");
     } else if ((is_function_name(name) && !is_time) || is_among(name, "sqrt pi infty mod") ||
+               (is_among(name, "- +") && is_digit(at(text_, skip_spaces(text_, end)))) ||
                is_among(lower(letters), "and or")) {
       add(Type::Sign, lower(name));
     } else if (is_word(letters, end, after_value)) {
@@ -241,6 +243,8 @@ class Lexer {
       if (written.size() > 1) i_ = skip_optional(text_, i_, '.');
     } else if (name == "begin" || name == "end") {
       read_environment(name);
+    } else if (name == "color" || name == "textcolor") {
+      read_raw();
     } else if (name == "mathbb") {
       add(Type::Sign, "set" + read_label());
     } else if (name == "AA" || (name == "Omega" && spaced_ && follows(Type::Number))) {
@@ -264,6 +268,7 @@ class Lexer {
 
   void read_sign(char c) {
     const size_t begin = i_++;
+    if (c == '&' && follows_sign(",")) tokens_.pop_back();
     if (c == '$' || c == '`' || c == '"' || (c == '&' && environments_ == 0)) return;
     if (c == '_' && !follows_sign("log sum prod int lim")) return add(Type::Subscript, read_label());
     if (c == '{' && at(text_, skip_spaces(text_, i_)) == '}') {

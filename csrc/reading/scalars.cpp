@@ -34,6 +34,9 @@ Expr decimal_from(Text literal, bool is_scientific) {
   return scaled(std::move(result), -static_cast<int64_t>(fraction.size()));
 }
 
+// As dy and dx are in dy/dx, which is not y/x.
+bool is_a_differential(const Expr& x) { return x.kind == Kind::Product && x.args[0].text == "d"; }
+
 Expr letter_named(std::string name) {
   return {name == "e" || name == "i" ? Kind::Constant : Kind::Symbol, std::move(name)};
 }
@@ -168,6 +171,8 @@ Expr Parser::primary() {
   }
   if (accept("frac binom")) {
     Expr top = argument(), bottom = argument();
+    if (is_a_differential(top) && is_a_differential(bottom))
+      top = times({Kind::Symbol, "d/d"}, std::move(top));
     return token.text == "frac" ? over(std::move(top), std::move(bottom))
                                 : node(Kind::Function, "binom", std::move(top), std::move(bottom));
   }

@@ -35,7 +35,11 @@ void drop_quantifier(Tokens& tokens) {
         !(is_word(tokens[i], "for") && is_word(tokens[i + 1], "all any every some each")))
       continue;
     const auto from = tokens.begin() + static_cast<std::ptrdiff_t>(i - is_sign(tokens[i - 1], ", ("));
-    if (std::none_of(from, tokens.end(), [](auto& token) { return is_sign(token, "or"); }))
+    const auto offers_more = [](const Token& token) { return is_sign(token, "or"); };
+    const auto is_a_letter = [](const Token& token) {
+      return token.type != Type::Number && token.text.size() == 1 && is_letter(token.text[0]);
+    };
+    if (std::none_of(from, tokens.end(), offers_more) && std::any_of(from, tokens.end(), is_a_letter))
       tokens.erase(from, tokens.end() - 1);
     return;
   }
@@ -194,6 +198,7 @@ Expr Parser::side() {
   }
   std::string name = sign_unit_;
   if (sees_unit()) name += unit(value);
+  if (accept("pmod")) name += " mod:" + shape_of(primary());
   sign_unit_ = std::move(outer);
   return name.empty() ? value : node(Kind::Quantity, std::move(name), std::move(value));
 }
@@ -283,7 +288,7 @@ Expr Parser::set() {
   if (has_condition) next_ += bar + 1;
   Expr inside = list();
   expect("\\}");
-  if (has_condition) return inside;
+  if (has_condition) return node(Kind::Union, "", std::move(inside));
   return {Kind::Set, "", inside.kind == Kind::List ? std::move(inside.args) : Exprs{std::move(inside)}};
 }
 

@@ -44,7 +44,7 @@ std::string singular(Text word) {
 
 struct Unit {
   std::map<Text, int> powers;   // of its measures
-  std::set<std::string> nouns;  // how its other words begin, which their plurals share
+  std::set<std::string> nouns;  // the stems of its other words
 };
 
 Unit unit_from(Text text) {
@@ -70,7 +70,10 @@ Unit unit_from(Text text) {
       add(last = measure, last_power = sign * next_power);
       next_power = 1;
     } else if (!is_among(singular(word), "unit of the a an total each 个")) {
-      unit.nouns.insert(singular(word).substr(0, is_ascii(word[0]) ? 3 : 12));
+      std::string stem =
+          word.size() > 2 || is_among(word, "AM PM") ? singular(word) : std::string(word);  // mV is not MV
+      while (stem.size() > 2 && is_one_of(stem.back(), "eiys")) stem.pop_back();
+      unit.nouns.insert(stem);
     }
   }
   if (unit.powers.count("celsius") || unit.powers.count("fahrenheit")) unit.powers.erase("degree");
@@ -131,12 +134,11 @@ bool changes_the_value(Text word) {
   for (const Text part : {"illion", "illon", "illiard", "以", "多", "余", "半", "至", "万", "亿", "不"})
     if (contains(stem, part)) return true;
   return is_a_fraction || number_named(stem) || multiplier_of(stem) ||
-         is_among(
-             stem,
-             "half halve third quarter mil mln bil grand divided multiplied doubled tripled halved twice "
-             "squared cubed factorial root radical power plu minu negative below above under over least "
-             "most les fewer not no but wrong incorrect false maybe perhap possibly if unles otherwise "
-             "mod modulo repeating recurring bce bc");
+         is_among(stem,
+                  "half halve third mil mln bil grand divided multiplied doubled tripled halved twice "
+                  "squared cubed factorial root radical power plu minu negative below above under over least "
+                  "most les fewer not no but wrong incorrect false maybe perhap possibly if unles otherwise "
+                  "mod modulo repeating recurring bce bc");
 }
 
 bool reads_as_a_word(Text letters) {

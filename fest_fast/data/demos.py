@@ -4,19 +4,20 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from ..errors import RunError
 from ..labels import undressed
 from ..recipe.schema import Recipe
 from ..records import Verdict
+from ..verifier.answers import Case, commitments
 from ..verifier.grader import Grader
 from .examples import Example
-from .golds import gold_in_solution, read_gold
+from .golds import read_gold
 from .stops import up_to_stop
 
 if TYPE_CHECKING:
     from .tokens import Codec
 
 _WRONG, _CUT = "whose final answer is wrong", "that rollout.stop would cut before their answer"
-_ANNOUNCED = re.compile(r"\banswer(?: is\b:?|:)(.+)", re.IGNORECASE)
 _PLAIN_NUMBER, _NUMBER = re.compile(r"-?\d+(?:\.\d+)?"), re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?")
 _BRACKETED = re.compile(r"\A\((\d+)\)\Z")
 _ENDS_ON_A_NUMBER = re.compile(r"\d[$*]*\.?\s*\Z")
@@ -82,8 +83,8 @@ def _is_doubted(example: Example, by_own_reward: bool) -> bool:
 
 def _final_answer(demo: str) -> str:
     """Cleaned as a gold is. Empty if the demo marks none."""
-    _, opened, tagged = demo.rpartition("<answer>")
-    if opened and "</answer>" in tagged:
-        return read_gold(tagged.partition("</answer>")[0]).answer
-    announced = _ANNOUNCED.findall(demo.rstrip()[-_TAIL:].rpartition("\n")[2])
-    return gold_in_solution(demo) or read_gold("".join(announced[-1:]).strip(" *.")).answer
+    try:
+        (found,) = commitments([Case(demo, "")])
+    except RunError:  # a reward of one's own needs no compiler
+        return ""
+    return "" if found.form == "closing" else read_gold(", ".join(found.offers).strip("* ")).answer
