@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,9 @@ def train(
     from .methods.recipes import load_recipe
     from .run.folder import RunFolder
 
+    def stored_in(out: str, named: Collection[str]) -> dict[str, Any]:
+        return RunFolder(out, writes=False).settings_to_keep(named)
+
     with Ranks.joined() as ranks:
         with ranks.failing_together():
             given = _checked(flags)
@@ -57,9 +60,7 @@ def train(
                 if rows is not None
             }
             given |= _objects({"reward.function": reward, "method": method})
-            loaded = load_recipe(
-                os.fspath(recipe), given, lambda out: RunFolder(out, False).settings_to_keep()
-            )
+            loaded = load_recipe(os.fspath(recipe), given, stored_in)
         from .training import start
 
         start.train(loaded, ranks)
@@ -112,24 +113,36 @@ def export(
 
     from .evaluation.card import model_card
     from .model.loading import quiet_transformers
-    from .run.atomic import writing
+    from .run.atomic import partial_of, remove, writing
     from .run.export import write_model
+    from .run.lock import locked
     from .run.snapshot import Snapshot
 
     if dtype not in EXPORT_TYPES:
         raise InputError(f"dtype must be {' or '.join(EXPORT_TYPES)}, not {dtype!r}")
     if not (snapshot := Snapshot.find(os.fspath(run), step)):
         raise InputError(f"{run} is neither a run's folder nor one of its checkpoints")
-    if (folder := Path(os.path.expanduser(out))).exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is already there, and is never overwritten: name another folder")
+    folder = Path(os.path.expanduser(out))
+    _require_free(folder)
     if folder.resolve() == Path.cwd() or snapshot.run.reserves(folder):
         raise InputError(f"{folder} is the current folder, or a place that the run needs: name another")
-    card = model_card(snapshot)
-    with quiet_transformers(), writing(folder.resolve()) as unfinished:
-        write_model(snapshot, unfinished, getattr(torch, dtype), os.path.expanduser(base) if base else None)
-        (unfinished / "README.md").write_text(card, encoding="utf-8")
+    card, scratch = model_card(snapshot), partial_of(folder.resolve())
+    with quiet_transformers(), locked(scratch, "export"):
+        try:
+            _require_free(folder)  # another export may have just ended
+            with writing(whole := scratch / "model") as unfinished:
+                write_model(snapshot, unfinished, getattr(torch, dtype), os.path.expanduser(base or ""))
+                (unfinished / "README.md").write_text(card, encoding="utf-8")
+            whole.replace(folder.resolve())
+        finally:
+            remove(scratch)
     print(printable(f"Step {snapshot.step} of {snapshot.run.path} is in {folder}"))
     return folder
+
+
+def _require_free(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is already there, and is never overwritten: name another folder")
 
 
 def _checked(flags: Mapping[str, Any] | None, short: Mapping[str, str] = {}) -> dict[str, Any]:

@@ -142,8 +142,7 @@ def test_the_flags_of_eval(command):
         "--engine transformers --seed 1 --data.system_prompt so --data.problem_column problem "
         "--data.answer_column answer --data.clean_answers true --reward.function math-strict "
         "--reward.timeout 5 --model.dtype float32 --model.rope_theta 100 --model.max_positions 64 "
-        "--rollout.batch_size 32 --rollout.max_tokens 3 "
-        "--rollout.temperature 0.5"
+        "--rollout.batch_size 32"
     )
     results = json.loads(Path("scored/results.json").read_text())
     assert [results[key] for key in ("samples", "temperature", "max_tokens")] == [2, 0.5, 3]

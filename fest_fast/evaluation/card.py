@@ -6,10 +6,11 @@ from typing import Any
 
 from ..recipe.schema import SETTINGS
 from ..recipe.values import as_toml
+from ..redaction import without_home
+from ..run.migrations import grader_of
 from ..run.snapshot import Snapshot
 from ..terminal import printable
 from .folder import EvalFolder
-from .graders import grader_of
 from .scores import table
 
 _PATHS = ("start_from", "model.path", "data.problems", "data.demos", "data.template")
@@ -41,7 +42,7 @@ def model_card(snapshot: Snapshot) -> str:
         ]
     parts += ["## Scores", *(_scores(snapshot) or ["This step has not been evaluated."])]
     parts += ["## Settings", _code([f"{key} = {as_toml(value)}" for key, value in settings.items()])]
-    return "\n\n".join(parts) + "\n"
+    return without_home("\n\n".join(parts)) + "\n"
 
 
 def _scores(snapshot: Snapshot) -> list[str]:

@@ -10,11 +10,11 @@ from typing import Any
 
 from ..progress import progress
 from ..run.atomic import discard, writing
+from ..run.folder import BEST_RECORD
 from ..run.log import RunLog
-from ..run.snapshot import BEST_RECORD, best_record
+from ..run.migrations import grader_of
 from .evaluator import Evaluator
 from .folder import EvalFolder
-from .graders import grader_of
 from .scores import as_metrics, grading_warnings, headline
 
 
@@ -30,7 +30,7 @@ class TrainingEvaluation:
     def is_due(self, step: int) -> bool:
         return step == self.last_step or bool(self.every and step % self.every == 0)
 
-    def run(self, step: int) -> None:
+    def run(self, step: int, before_best: Callable[[], None]) -> None:
         ranks, console, run = self.evaluator.ranks, self.log.console, self.log.folder
         progress.enter("eval")
         console.show_phase("eval")
@@ -39,22 +39,27 @@ class TrainingEvaluation:
         folder = EvalFolder(run.evals / str(step), about, writes=ranks.first)
         self.log.wait()
         with ranks.failing_together():
-            # At step 0 the recipe may be wholly another's. Later, finished scores of these weights stay.
-            folder.clear_if_other(even_finished=not step)
+            if folder.writes and not folder.can_serve(keeps_finished=step > 0):
+                console.say(f"{folder.path} held something else, now in {run.keep_aside([folder.path])}")
             is_new = folder.writes and not (step and folder.results())
         results = self.evaluator.run(folder)
-        self._keep_if_best({"step": step, "avg": results["mean"]["avg"], "suite": results["suite"]})
+        self._keep_if_best(
+            {"step": step, "avg": results["mean"]["avg"], "suite": results["suite"]}, before_best
+        )
         self.log.evaluation(step, as_metrics(results), time.perf_counter() - start, is_new)
         stored = f"  (as {grader_of(results)} graded it)" * (grader_of(results) != grader_of(about))
-        for line in [f"eval {step}  {headline(results)}{stored}", *grading_warnings(results)]:
+        for line in [
+            f"eval {step}  {headline(results)}{stored}",
+            *grading_warnings(results, self.evaluator.grading.failure),
+        ]:
             console.say(line)
 
-    def _keep_if_best(self, record: dict[str, Any]) -> None:
+    def _keep_if_best(self, record: dict[str, Any], before_best: Callable[[], None]) -> None:
         ranks, run = self.evaluator.ranks, self.log.folder
         if not self.save_best:
             return
         with ranks.failing_together():
-            best = best_record(run) if ranks.first else {}
+            best = run.best_record() if ranks.first else {}
             if best and best["suite"] != record["suite"]:  # the scores cannot be compared
                 discard(earlier := run.path / f"best-{best['step']}")
                 self.log.console.say(
@@ -62,6 +67,7 @@ class TrainingEvaluation:
                 )
                 best = {}
         if ranks.gather(record["avg"] > best.get("avg", -1))[0]:
+            before_best()
             place = writing(run.best, over_a_folder=True) if ranks.first else nullcontext()
             with ranks.failing_together(), place as folder:
                 self.save_best(folder)

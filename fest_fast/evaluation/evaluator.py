@@ -11,7 +11,9 @@ from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
 from ..errors import InputError
 from ..records import Verdict
+from ..redaction import without_message
 from ..rollout.engine import Engine, Request, engine_seed, sample_in_order
+from ..verifier.advice import failures
 from ..verifier.grader import Grader
 from .folder import EvalFolder, Rows
 from .suite import Problem, Suite
@@ -27,7 +29,7 @@ class Evaluator:
     stop: Stop
     codec: Codec
     engine: Engine
-    grader: Grader
+    grading: "RowGrading"
 
     def run(self, folder: EvalFolder, progress: Callable[[int], None] = lambda done: None) -> dict[str, Any]:
         """Goes on from what the folder holds, and returns the results."""
@@ -55,15 +57,7 @@ class Evaluator:
         requests = [Request(problem.prompt) for problem in problems]
         groups = sample_in_order(self.engine, requests, seed, self.suite.sampling, self.suite.top_p)
         each = [(p, n, x.ids) for p, group in zip(problems, groups, strict=True) for n, x in enumerate(group)]
-        cut_offs = [not self.codec.stop_ids.ended(ids) for _, _, ids in each]
-        texts, verdicts = self.grader.grade_ids(
-            self.codec,
-            [problem.example for problem, _, _ in each],
-            [problem.prompt for problem, _, _ in each],
-            [ids for _, _, ids in each],
-            cut_offs,
-        )
-        rows = (
+        rows = [
             {
                 "benchmark": problem.benchmark,
                 "problem_id": problem.id,
@@ -71,36 +65,44 @@ class Evaluator:
                 "problem": problem.example.problem,
                 **chat_column(problem.example.problem),
                 "answer": problem.example.full_answer or problem.example.answer,
-                "response": text,
                 "tokens": len(ids),
-                "cut_off": cut_off,
-                **_verdict_cells(verdict),
+                "cut_off": not self.codec.stop_ids.ended(ids),
+                "response_ids": ids,
             }
-            for (problem, number, ids), text, verdict, cut_off in zip(
-                each, texts, verdicts, cut_offs, strict=True
+            for problem, number, ids in each
+        ]
+        graded = iter(self.grading(rows))
+        return [[next(graded) for _ in group] for group in groups]
+
+
+class RowGrading:
+    """Gives rows their text and verdict, whether they are new or stored."""
+
+    def __init__(self, suite: Suite, codec: Codec, grader: Grader) -> None:
+        self._problems = {(problem.benchmark, problem.id): problem for problem in suite.problems}
+        self._codec, self._grader = codec, grader
+        self.failure = ""  # in full, for the terminal alone
+
+    def __call__(self, rows: Rows) -> Rows:
+        asked = [self._problems[row["benchmark"], row["problem_id"]] for row in rows]
+        golds, prompts = [problem.example for problem in asked], [problem.prompt for problem in asked]
+        cut_offs, grader = [row["cut_off"] for row in rows], self._grader
+        if all("response_ids" in row for row in rows):
+            ids = [row["response_ids"] for row in rows]
+            texts, verdicts = grader.grade_ids(self._codec, golds, prompts, ids, cut_offs)
+        elif "response_ids" in grader.wants:
+            raise InputError(
+                "this reward asks for response_ids, which these responses lack: pass a new --out"
             )
-        )
-        return [[next(rows) for _ in group] for group in groups]
+        else:
+            texts, shown = [row["response"] for row in rows], grader.shown_prompts(self._codec, prompts)
+            verdicts = grader.grade(texts, golds, prompts=shown, cut_offs=cut_offs)
+        self.failure = failures(verdicts)[1] or self.failure
+        kept = ({key: cell for key, cell in row.items() if key not in ("parts", "failure")} for row in rows)
+        return [row | _cells(text, verdict) for row, text, verdict in zip(kept, texts, verdicts, strict=True)]
 
 
-def graded_again(suite: Suite, codec: Codec, grader: Grader, rows: Rows) -> Rows:
-    """Stored rows, with the verdicts that sampling them now would give."""
-    if "response_ids" in grader.wants:
-        raise InputError(
-            "this reward asks for response_ids, which an evaluation does not keep: pass a new --out"
-        )
-    problems = {(problem.benchmark, problem.id): problem for problem in suite.problems}
-    asked = [problems[row["benchmark"], row["problem_id"]] for row in rows]
-    verdicts = grader.grade(
-        [row["response"] for row in rows],
-        [problem.example for problem in asked],
-        prompts=grader.shown_prompts(codec, [problem.prompt for problem in asked]),
-        cut_offs=[row["cut_off"] for row in rows],
-    )
-    kept = ({key: cell for key, cell in row.items() if key not in ("parts", "failure")} for row in rows)
-    return [row | _verdict_cells(verdict) for row, verdict in zip(kept, verdicts, strict=True)]
-
-
-def _verdict_cells(verdict: Verdict) -> dict[str, Any]:
-    cells = {"reward": verdict.reward, "correct": verdict.correct, "decided_by": verdict.decided_by}
-    return cells | {key: x for key, x in {"parts": verdict.parts, "failure": verdict.reason}.items() if x}
+def _cells(text: str, verdict: Verdict) -> dict[str, Any]:
+    cells = {"response": text, "reward": verdict.reward, "correct": verdict.correct}
+    optional = {"parts": verdict.parts, "failure": without_message(verdict.reason)}
+    return cells | {"decided_by": verdict.decided_by} | {key: x for key, x in optional.items() if x}

@@ -3,23 +3,26 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..run.atomic import discard, explaining_failure, writing
-from .graders import GRADING_KEYS, grader_of
+from ..redaction import without_home
+from ..run.atomic import explaining_failure, writing
+from ..run.migrations import evaluation_settings, grader_of
+from .graders import GRADING_KEYS
 from .scores import score
 from .suite import Problem
 
-FORMAT = 1
+FORMAT, _GRADED_AT_ONCE = 1, 4096
 Rows = list[dict[str, Any]]
 
 
 class EvalFolder:
     def __init__(self, path: Path, about: dict[str, Any], writes: bool) -> None:
         """`about` is all that the responses depend on."""
-        self.path, self.writes, self._about = path, writes, {"format": FORMAT, **about}
+        self.path, self.writes, self._about = path, writes, _shareable({"format": FORMAT, **about})
         self._settings, self._results = path / "settings.json", path / "results.json"
         self._responses = path / "responses.jsonl"
 
@@ -34,16 +37,20 @@ class EvalFolder:
             what = {
                 "order": "other problems, or its files in another order",
                 "weights": "other weights",
+                "prompts": "other prompts",
             }
             other = what.get(key, f"{key} = {json.dumps(_read(self._settings).get(key))}")
             raise InputError(f"{self.path} holds an evaluation with {other}: pass another --out")
 
-    def clear_if_other(self, even_finished: bool) -> None:
-        if self.writes and self._first_difference() and (even_finished or not self._results.exists()):
-            discard(self.path)
+    def can_serve(self, keeps_finished: bool) -> bool:
+        """Whether it is this evaluation's to go on with, or holds finished scores of the same weights."""
+        if not self._settings.exists():
+            return not any(self.path.glob("[!.]*"))
+        same_weights = _read(self._settings).get("weights") == self._about["weights"]
+        return not self._first_difference() or (keeps_finished and same_weights and self._results.exists())
 
     def grade_again(self, graded: Callable[[Rows], Rows], beside: bool) -> str:
-        """Has `graded` give new verdicts to stored responses that another grader graded, and says which did.
+        """Has `graded` give new verdicts to any stored responses, since a reward may change unseen.
 
         They are this folder's, or with `beside` those of a finished one next to it, which stays as it is.
         """
@@ -52,17 +59,17 @@ class EvalFolder:
         )
         sources = (EvalFolder(results.parent, self._about, writes=False) for results in nearby)
         source = next((x for x in sources if x._has_the_same_responses()), self)
-        if not (source._responses.exists() and source._first_difference()):
+        if not source._responses.exists():
             return ""
-        before, rows = grader_of(_read(source._settings)), graded([row for row, _ in source._rows()])
-        was_finished = source._results.exists()
-        # In this order, a kill leaves no score that its settings do not describe.
-        self._results.unlink(missing_ok=True)
-        if source is not self:
+        before, was_finished = grader_of(_read(source._settings)), source._results.exists()
+        rows = (row for row, _ in source._rows())
+        with writing(self._responses) as partial, partial.open("w") as file:
+            while some := list(islice(rows, _GRADED_AT_ONCE)):
+                file.writelines(json.dumps(row) + "\n" for row in graded(some))
+            self._results.unlink(
+                missing_ok=True
+            )  # so a kill leaves no score that its settings do not describe
             self._write_settings()
-        with writing(self._responses) as partial:
-            partial.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        self._write_settings()
         if was_finished:
             self.finish()
         return f"graded again, without sampling: the responses in {source.path}, which {before} had graded"
@@ -114,12 +121,22 @@ class EvalFolder:
             return False
 
     def _first_difference(self, but_for: Sequence[str] = ()) -> str | None:
-        before = _read(self._settings) if self._settings.exists() else self._about
-        stored, wanted = (x | {"grader": grader_of(x)} for x in (before, self._about))
+        wanted = self._about
+        stored = (
+            _shareable(evaluation_settings(_read(self._settings), wanted))
+            if self._settings.exists()
+            else wanted
+        )
         return next(
             (key for key in wanted | stored if key not in but_for and stored.get(key) != wanted.get(key)),
             None,
         )
+
+
+def _shareable(settings: dict[str, Any]) -> dict[str, Any]:
+    return settings | {
+        key: without_home(str(settings[key])) for key in settings.keys() & {"model", "template"}
+    }
 
 
 def _read(path: Path) -> dict[str, Any]:

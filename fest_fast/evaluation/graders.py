@@ -1,13 +1,9 @@
 """Which grader gave an evaluation's scores. The reward's name alone does not say: its rules have changed."""
 
-from collections.abc import Mapping
-from typing import Any
-
 # An evaluation's settings that its responses do not depend on. "suite" is a hash that covers the others.
 GRADING_KEYS = ("reward", "grader", "right_at", "suite")
 # Raise the number when a change to csrc/ or notation.py changes verdicts.
 _TODAY = {"math": "math v2", "math-strict": "math-strict v2"}
-_UNRECORDED = {"math": "math-verify", "math-strict": "math-strict v1"}
 
 
 def todays_grader(reward: str) -> str:
@@ -17,8 +13,3 @@ def todays_grader(reward: str) -> str:
 def name_in_a_suite(reward: str) -> str:
     """One for each grader, so that its scores share a suite with those that releases stored."""
     return "math" if reward == "math-verify" else todays_grader(reward)
-
-
-def grader_of(settings: Mapping[str, Any]) -> str:
-    reward = str(settings.get("reward"))
-    return str(settings.get("grader") or _UNRECORDED.get(reward, reward))

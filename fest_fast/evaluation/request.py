@@ -17,6 +17,7 @@ from ..plan.devices import GIB
 from ..recipe.schema import Recipe
 from ..rollout.vllm_arguments import check_vllm_settings
 from ..run.export import model_settings
+from ..run.folder import RunFolder
 from ..run.snapshot import Snapshot
 from .suite import PROMPT_KEYS, digest, how_computed
 
@@ -31,7 +32,6 @@ _USED = (
     *_INHERITED, "model.dtype", "model.rope_theta", "model.max_positions", "rollout.engine",
     "rollout.batch_size", "rollout.speculation", "rollout.tensor_parallel", "rollout.vllm",
 )  # fmt: skip
-_ALIASES = {"rollout.max_tokens": "eval.max_tokens", "rollout.temperature": "eval.temperature"}
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,15 @@ class Request:
     recipe: Recipe
     snapshot: Snapshot | None  # if a run made the model
     named_parts: list[str]  # those whose column a flag names, so that some file must have it
+    base: str | None  # where a checkpoint's starting model has moved to
+    template_of: RunFolder | None  # unless a flag names another
 
     @classmethod
     def of(
         cls, model: str, files: list[str], flags: dict[str, Any], rewards: Mapping[Path, str]
     ) -> "Request":
         """`rewards` has the reward functions of runs whose recipes cannot name them."""
-        given = {_ALIASES.get(key, key): value for key, value in flags.items()}
+        given = dict(flags)
         path, inherited = Path(os.path.expanduser(model)), {}
         snapshot = Snapshot.find(model)
         base = given.pop("model.path", None) if snapshot and snapshot.is_checkpoint else None
@@ -65,7 +67,9 @@ class Request:
             inherited["reward.special_tokens"] = run.special_tokens()
             if own := rewards.get(run.path.resolve()):
                 inherited["reward.function"] = own
-            if "reward.function" in given:  # the run's cleaning and threshold were chosen for its own
+            if "reward.function" not in given:
+                run.require_no_code_of_its_own(inherited)
+            else:  # the run's cleaning and threshold were chosen for its own
                 inherited.pop("data.clean_answers", None)
                 if given["reward.function"] != inherited.get("reward.function"):
                     inherited.pop("reward.right_at", None)
@@ -74,7 +78,8 @@ class Request:
         place["eval.files"] = tuple(map(locate, each_source(files)))
         recipe = Recipe().changed(inherited | given | place).with_cleaning_chosen()
         named = [part for part in ("problem", "answer") if f"data.{part}_column" in given]
-        return cls(recipe, snapshot, named)
+        template_of = snapshot.run if snapshot and "data.template" not in given else None
+        return cls(recipe, snapshot, named, base, template_of)
 
     def resolved(self, config: Any, device: torch.device, longest_prompt: int) -> Recipe:
         on_gpu, vllm = device.type == "cuda", bool(find_spec("vllm"))
@@ -101,11 +106,10 @@ class Request:
     def about(self, recipe: Recipe) -> dict[str, Any]:
         """What decides the responses, beside the suite."""
         path = self.snapshot.path if self.snapshot else Path(recipe.model.path)
-        files = [
-            (p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in sorted(path.glob("*")) if p.is_file()
-        ]
+        held = sorted((self.snapshot.files if self.snapshot else path).glob("*"))
+        files = [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in held if p.is_file()]
         return {
-            "model": str(path.resolve()) if path.is_dir() else recipe.model.path,
+            "model": str(path.resolve()) if held else recipe.model.path,
             "step": self.snapshot and self.snapshot.step,
             "weights": digest(files),
             **how_computed(recipe),

@@ -79,14 +79,14 @@ def table(results: Results) -> list[str]:
     return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in rows]
 
 
-def grading_warnings(results: Results) -> list[str]:
+def grading_warnings(results: Results, failure: str = "") -> list[str]:
     mean = results["mean"]
     misread = "reward_range" in mean and right_at_warning(
         mean["reward_range"][0], mean["reward_range"][1], mean["avg"]
     )
     return ([misread] if misread else []) + [
-        f"warning: grading failed for {x['ungraded']:.1%} of the responses to {name}, which count as wrong; "
-        'see "failure" in responses.jsonl'
+        f"warning: grading failed for {x['ungraded']:.1%} of the responses to {name}, which count as wrong: "
+        + (failure or 'see "failure" in responses.jsonl')
         for name, x in results["benchmarks"].items()
         if x["ungraded"]
     ]

@@ -4,30 +4,29 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from tqdm import tqdm
 
-from ..data.tokens import Codec
 from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
 from ..errors import RunError, Stopped
-from ..model.loading import load_config, load_model, load_tokenizer, quiet_transformers
+from ..model.loading import load_config, load_model, quiet_transformers
 from ..plan.devices import explaining_lack_of_memory
-from ..recipe.schema import ModelSettings, Recipe
+from ..recipe.schema import Recipe
 from ..rollout.engine import Engine
 from ..rollout.transformers_engine import TransformersEngine
 from ..rollout.vllm_engine import VllmEngine
 from ..run.atomic import explaining_failure, remove
+from ..run.base import open_codec
 from ..run.export import write_model
 from ..run.lock import locked
 from ..run.snapshot import Snapshot
 from ..terminal import printable
 from ..verifier.grader import Grader
-from .evaluator import Evaluator, graded_again
+from .evaluator import Evaluator, RowGrading
 from .folder import EvalFolder
 from .request import Request
 from .scores import grading_warnings, table
@@ -43,7 +42,7 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
         with ranks.failing_together():
             recipe = request.recipe
             config = load_config(recipe.model, to_train=False)
-            codec = Codec.of(*load_tokenizer(recipe.model.path, config), recipe.data, recipe.rollout.stop)
+            codec = open_codec(recipe.model.path, config, recipe, request.template_of)
             grader = stack.enter_context(Grader(recipe.reward))
             problems, summary = read_problems(recipe, codec, request.named_parts, grader.reads_rows)
             recipe = request.resolved(config, ranks.device, max(len(problem.prompt) for problem in problems))
@@ -52,17 +51,17 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
             path = Path(os.path.expanduser(out)) if out else request.default_folder(about)
             folder = EvalFolder(path, about, writes=ranks.first)
             folder.require_same()
+            grading = RowGrading(suite, codec, grader)
             if ranks.first:
                 stack.enter_context(locked(path, "evaluation"))
-                beside = not out and "response_ids" not in grader.wants
-                if note := folder.grade_again(partial(graded_again, suite, codec, grader), beside):
+                if note := folder.grade_again(grading, beside=not out):
                     suite.summary.append(note)
             results = folder.results()
         name = request.snapshot.path if request.snapshot else recipe.model.path
         say(f"{name}, into {path}", *(f"  {line}" for line in [_how(recipe), *suite.summary]))
         if not (results := ranks.gather(results)[0]):
             if (snapshot := request.snapshot) and _needs_export(snapshot, recipe.model.dtype):
-                exported = _exported(snapshot, recipe.model, path / ".model", ranks)
+                exported = _exported(snapshot, request.base, recipe.model.dtype, path / ".model", ranks)
                 recipe = recipe.changed({"model.path": stack.enter_context(exported)})
             engine = stack.enter_context(
                 closing(_engine(recipe, config, codec.stop_ids, ranks, suite.longest))
@@ -75,13 +74,13 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
                 stack.enter_context(Stop(ranks, in_step=recipe.rollout.tensor_parallel != 1)),
                 codec,
                 engine,
-                grader,
+                grading,
             )
             results = _with_progress(evaluator, folder)
-        say("", *table(results), *grading_warnings(results))
+        say("", *table(results), *grading_warnings(results, grading.failure))
         with ranks.failing_together():
             if all(scores["ungraded"] > 0.5 for scores in results["benchmarks"].values()):
-                raise RunError(f"grading failed for most responses: mend the reward, and delete {path}")
+                raise RunError("grading failed for most responses: mend the reward, and run this again")
     return results
 
 
@@ -91,13 +90,13 @@ def _needs_export(snapshot: Snapshot, dtype: str) -> bool:
 
 
 @contextmanager
-def _exported(snapshot: Snapshot, model: ModelSettings, folder: Path, ranks: Ranks) -> Iterator[str]:
+def _exported(snapshot: Snapshot, base: str | None, dtype: str, folder: Path, ranks: Ranks) -> Iterator[str]:
     """The engines load a model's folder, so a checkpoint becomes one for as long as they need it."""
     try:
         with ranks.failing_together(), explaining_failure(folder):
             if ranks.first:
                 remove(folder)
-                write_model(snapshot, folder, getattr(torch, model.dtype), model.path)
+                write_model(snapshot, folder, getattr(torch, dtype), base)
         yield str(folder)
     finally:
         if ranks.first:

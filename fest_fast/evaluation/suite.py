@@ -84,6 +84,7 @@ class Suite:
             "grader": todays_grader(recipe.reward.function),
             "suite": digest([asked | {"reward": name_in_a_suite(recipe.reward.function)}, sorted(listed)]),
             "order": digest(listed),
+            "prompts": digest([problem.prompt for problem in problems]),
             "seed": recipe.seed,
         }
         return cls(problems, sampling, settings.top_p, longest, summary, about)

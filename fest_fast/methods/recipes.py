@@ -18,14 +18,14 @@ Values = dict[str, Any]
 
 
 def load_recipe(
-    name: str, flags: Values | None = None, stored_in: Callable[[str], Values] = lambda out: {}
+    name: str, flags: Values | None = None, stored_in: Callable[[str, Values], Values] = lambda *_: {}
 ) -> Recipe:
     """Flags win over the file, the file over a resumed run's own values, and those over the method's."""
     in_file, flags = _read_named(name), flags or {}
     given = in_file | flags
     method = given.get("method", Recipe().method)
     out = str(Path(os.path.expanduser(given.get("out") or f"runs/{re.split('[:.]', method)[-1]}")))
-    stored = stored_in(out)
+    stored = stored_in(out, given)
     if given.get("eval.temperature") == 0 != stored.get("eval.temperature"):
         given.setdefault("eval.samples", 1)
     values = stored | given

@@ -7,8 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from ..evaluation.graders import grader_of
 from ..evaluation.scores import as_metrics, is_graded
+from ..redaction import without_home
+from ..run.migrations import grader_of
 from .files import Record, reading
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -74,4 +75,6 @@ def read_evaluation(folder: Path) -> Evaluation:
         results = json.loads(path.read_bytes())
         if isinstance(results, dict):
             results |= {"folder": folder, "grader": grader_of(results)}
+            paths = [key for key in ("model", "template") if isinstance(results.get(key), str)]
+            results |= {key: without_home(results[key]) for key in paths}
         return Evaluation.model_validate(results)

@@ -10,8 +10,10 @@ from typing import Any
 from pydantic import ConfigDict, PositiveInt
 
 from ..errors import InputError
-from ..recipe.values import as_toml, read_toml
+from ..recipe.values import as_toml
+from ..redaction import without_home
 from ..run.health import Health
+from ..run.migrations import stored_settings
 from .evaluations import Evaluation, read_evaluation
 from .files import Record, records
 
@@ -109,7 +111,7 @@ def _read_run(number: int, name: str, folder: Path) -> Run:
         name,
         folder,
         sorted(map(read_evaluation, finished), key=lambda evaluation: evaluation.step or 0),
-        {key: as_toml(value) for key, value in read_toml(folder / "recipe.toml").items()},
+        {key: without_home(as_toml(x)) for key, x in stored_settings(folder / "recipe.toml").items()},
         {row.step: row.model_extra or {} for row in records(folder / "metrics.jsonl", Step)},
         [path.name for path in begun if path not in finished],
         trained=True,

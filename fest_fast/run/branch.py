@@ -63,7 +63,7 @@ class Branch:
         require_same_model(path, manifest, origin, SET_BY_THE_RECIPE)
         others = [key for key in _OF_THE_METHODS_STATE if key in self.changed]
         others += ["the data"] * (manifest["data"] != origin["data"])
-        with self.parent.held() as folder:
+        with self.parent.verified() as folder:
             load_parts(folder, always, ranks, _read_those_saved)
             load_parts(folder, if_alike() * (not others), ranks)
         afresh = f"; the method's state starts afresh, since {', '.join(others)} changed" * bool(others)

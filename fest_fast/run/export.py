@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data.tokens import Codec
 from ..errors import InputError, first_line
 from ..model.loading import load_as_stored, load_config, load_tokenizer
 from ..model.lora import add_adapters, copy_adapter, linear_layers
@@ -16,6 +15,7 @@ from ..model.saving import save_model
 from ..model.weights import Weights, hollow_copy
 from ..recipe.schema import ModelSettings
 from . import checkpoint_files as files
+from .base import base_of, open_codec
 from .origin import config_record, require_same_model
 from .snapshot import Snapshot
 
@@ -23,31 +23,34 @@ _READS = 8  # each maps a part of the files, which counts as memory until it end
 
 
 def model_settings(snapshot: Snapshot, base: str | None = None) -> ModelSettings:
-    """Of the model that has the snapshot's config and tokenizer. `base` is where model.path has moved to."""
+    """Of the folder that has the snapshot's config and tokenizer. `base` is where model.path has moved to."""
     settings = snapshot.recipe().model
     if not snapshot.is_checkpoint:
         return ModelSettings(str(snapshot.path), lora_rank=settings.lora_rank)
-    settings = replace(settings, path=base or settings.path)
     try:
-        load_config(settings)
+        load_config(ModelSettings(path := base or settings.path))
     except InputError as error:
         raise InputError(
             f"a checkpoint needs the model that its run began with, and --model.path says where that is now: "
             f"{first_line(error)}"
         ) from None
-    return settings
+    return replace(settings, path=base_of(snapshot.run, path))
 
 
 def write_model(snapshot: Snapshot, folder: Path, dtype: torch.dtype, base: str | None = None) -> None:
     settings, recipe = model_settings(snapshot, base), snapshot.recipe()
     config = load_config(settings)
     origin: dict[str, Any] = {"config": config_record(config)}
-    tokenizer, stop_ids = load_tokenizer(settings.path, config)
+    if snapshot.is_checkpoint:
+        codec = open_codec(settings.path, config, recipe, template_of=snapshot.run)
+        tokenizer, stop_ids = codec.tokenizer, list(codec.stop_ids)
+        settings = replace(settings, path=base or recipe.model.path)
+    else:
+        tokenizer, stop_ids = load_tokenizer(settings.path, config)
     model, masters = load_as_stored(settings.path, config), {}
     plain = hollow_copy(model)
     if snapshot.is_checkpoint:
-        Codec.of(tokenizer, stop_ids, recipe.data, recipe.rollout.stop)  # gives it the run's own template
-        with snapshot.held() as held:
+        with snapshot.verified() as held:
             trained = {name[7:] for name in files.tensor_names(held) if name.startswith("weight/")}
             if frozen := [x for name, x in model.named_parameters() if name not in trained]:
                 origin["model"] = files.weights_checksum(dict(model.named_parameters()))

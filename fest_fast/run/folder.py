@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import date
@@ -14,14 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..own_code import module_files
 from ..recipe.files import checked, recipe_text, set_by_hand
 from ..recipe.schema import SETTINGS, Recipe
-from ..recipe.values import as_toml, read_toml
+from ..recipe.values import as_toml
 from .atomic import discard, explaining_failure, tidy, writing
 from .lock import locked
+from .migrations import first_day, stored_settings
 
-# What runs from before these settings did. For any other, it was what the default does.
-_BEFORE_THE_SETTING = {"data.keep_system_messages": False, "reward.special_tokens": False}
+BEST_RECORD = "best.json"
 _TO_SUIT_THE_MACHINE = {
     key for key, value in Recipe().values().items() if value == "auto" and SETTINGS[key].metadata["free"]
 }
@@ -33,6 +35,7 @@ class RunFolder:
         self.final, self.checkpoints, self.evals = (self.path / n for n in ("final", "checkpoints", "evals"))
         self._recipe, self._metrics = self.path / "recipe.toml", self.path / "metrics.jsonl"
         self._rollouts, self.best, self.stacks = (self.path / n for n in ("rollouts", "best", "stacks"))
+        self.base = self.path / "base"
 
     def saved_steps(self) -> list[int]:
         """Of the checkpoints, oldest first."""
@@ -45,7 +48,7 @@ class RunFolder:
     def reserves(self, path: Path) -> bool:
         top = Path(os.path.relpath(path.resolve(), self.path.resolve())).parts[:1]
         return any(
-            re.match(r"(final|best)(-\d+)?$|(checkpoints|evals|rollouts|stacks)$", name) for name in top
+            re.match(r"(final|best)(-\d+)?$|(base|checkpoints|evals|rollouts|stacks)$", name) for name in top
         )
 
     def has_begun(self) -> bool:
@@ -53,17 +56,44 @@ class RunFolder:
 
     def settings(self) -> dict[str, Any]:
         """Those in its recipe.toml, which lacks any that came after its release."""
-        return _BEFORE_THE_SETTING | checked(read_toml(self._recipe), str(self._recipe))
+        return checked(stored_settings(self._recipe), str(self._recipe))
 
-    def settings_to_keep(self) -> dict[str, Any]:
+    def settings_to_keep(self, named: Collection[str]) -> dict[str, Any]:
         """On a resume. What "auto" chose for speed or memory is chosen anew, for the ranks that there are."""
         if not self.has_begun():
             return {}
         settings = self.settings()
         anew = _TO_SUIT_THE_MACHINE - set_by_hand(self._recipe.read_text(encoding="utf-8-sig"))
+        self.require_no_code_of_its_own({key: x for key, x in settings.items() if key not in named})
         if settings.get("data.demos") == settings.get("data.problems"):  # so they move together
             anew.add("data.demos")
         return {key: value for key, value in settings.items() if key not in anew}
+
+    def require_no_code_of_its_own(self, inherited: dict[str, Any]) -> None:
+        """A run may be someone else's, so its recipe is no reason to import what came with it."""
+        for key in ("method", "reward.function"):
+            for file in module_files(inherited.get(key, "")):
+                if file.parent.resolve().is_relative_to(self.path.resolve()):
+                    raise InputError(
+                        f"{self.path} has {key} = {as_toml(inherited[key])}, which is code inside that "
+                        f"folder: read {file}, and pass --{key} yourself to run it"
+                    )
+
+    def models(self) -> list[tuple[int, Path]]:
+        """Those that it has saved, each with its step."""
+        earlier = (x for x in self.path.glob("*-*") if re.fullmatch(r"(best|final)-\d+", x.name))
+        found = [(best["step"], self.best)] if (best := self.best_record()) else []
+        found += [(int(path.name.partition("-")[2]), path) for path in sorted(earlier)]
+        return found + [(self.finished_steps(), self.final)] * self.final.exists()
+
+    def best_record(self) -> dict[str, Any]:
+        """The "step", "avg" and "suite" of best/. Empty if there is none."""
+        try:
+            return dict(json.loads((self.best / BEST_RECORD).read_text())) if self.best.exists() else {}
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(
+                f"{self.best / BEST_RECORD} is damaged ({error}): move {self.best} away"
+            ) from None
 
     def rollout_files(self) -> dict[int, Path]:
         """By step."""
@@ -97,12 +127,9 @@ class RunFolder:
         return self.settings()["reward.special_tokens"] if self.has_begun() else True
 
     def template_date(self) -> str:
-        """Its `data.date`. A run from before that setting could only resume on the day of its recipe.toml."""
         if not self.has_begun():
             return date.today().isoformat()
-        return (
-            self.settings().get("data.date") or date.fromtimestamp(self._recipe.stat().st_mtime).isoformat()
-        )
+        return self.settings().get("data.date") or first_day(self._recipe)
 
     def require_same_run(self, recipe: Recipe, moved: Collection[str]) -> None:
         """`moved` are the paths whose content a checkpoint knows. A run with no step may change freely."""
@@ -139,23 +166,36 @@ class RunFolder:
         if not self.writes:
             return []
         by_hand = _TO_SUIT_THE_MACHINE - {key for key, value in asked.values().items() if value == "auto"}
+        if os.path.isdir(recipe.model.path):  # so that it is found from any folder
+            recipe = recipe.changed({"model.path": os.path.abspath(recipe.model.path)})
         text = recipe_text(recipe, by_hand)
         if self.final.exists():  # the run is being extended
             discard(earlier := self.path / f"final-{self.finished_steps()}")
             self.final.rename(earlier)
         for folder in (self.path, self.checkpoints, self._rollouts, self.evals):
             tidy(folder)
-        warnings = [self._keep_aside()] if self._logged() and not self.saved_steps() else []
-        if not done and self._recipe.exists() and self._recipe.read_bytes() != text.encode():
-            discard(self.evals / "0")  # they may be another model's
-            discard(self.best)
+        warnings = self._keep_what_is_lost(done, text)
         self._rewrite_metrics([line for step, line in self._logged().items() if step <= done])
         with writing(self._recipe) as unfinished:
             unfinished.write_text(text, encoding="utf-8")
-        for path in [*self._rollouts.glob("*.jsonl*"), *self.evals.glob("*")]:
-            if (step := path.name.partition(".")[0]).isdecimal() and int(step) > done:
+        for step, path in self.rollout_files().items():
+            if step > done:
                 discard(path)
         return warnings
+
+    def keep_aside(self, paths: Iterable[Path]) -> Path:
+        """In a folder that is a run too. Its metrics go last, so the next start finishes after a kill."""
+        places = (self.path / f"abandoned-{number}" for number in count(1))
+        aside = RunFolder(str(next(x for x in places if not (x / self._metrics.name).exists())), writes=True)
+        with explaining_failure(aside.path):
+            aside.evals.mkdir(parents=True, exist_ok=True)
+            aside._recipe.write_bytes(self._recipe.read_bytes())
+            if self.base.exists():
+                shutil.copytree(self.base, aside.base, dirs_exist_ok=True)
+            for path in filter(Path.exists, paths):
+                path.rename(aside.path / path.relative_to(self.path))
+        aside._rewrite_metrics(list(self._logged().values()))
+        return aside.path
 
     def log_metrics(self, metrics: dict[str, Any]) -> None:
         if self.writes:
@@ -183,20 +223,24 @@ class RunFolder:
     def writing_final(self) -> AbstractContextManager[Path | None]:
         return writing(self.final) if self.writes else nullcontext()
 
-    def _keep_aside(self) -> str:
-        """The metrics go last, so that a kill in here is finished by the next start."""
-        places = (self.path / f"abandoned-{number}" for number in count(1))
-        aside = RunFolder(str(next(x for x in places if not (x / self._metrics.name).exists())), writes=True)
-        with explaining_failure(aside.path):
-            aside.evals.mkdir(parents=True, exist_ok=True)
-            aside._recipe.write_bytes(self._recipe.read_bytes())
-            for path in (self._rollouts, self.best, *self.evals.glob("[1-9]*")):
-                if path.exists():
-                    path.rename(aside.path / path.relative_to(self.path))
-        aside._rewrite_metrics(list(self._logged().values()))
+    def _keep_what_is_lost(self, done: int, recipe: str) -> list[str]:
+        """The steps after `done` may be made differently, so their models and scores leave this run."""
+        if not self._recipe.exists():
+            return []
+        # Before its first checkpoint a run may become another model's.
+        last = done if done or self._recipe.read_bytes() == recipe.encode() else -1
+        evaluated = {path: path.name.partition("-")[0] for path in self.evals.glob("*")}
+        lost = [path for path, step in evaluated.items() if step.isdecimal() and int(step) > last]
+        lost += [path for step, path in self.models() if step > last]
+        if self._logged() and not self.saved_steps():
+            return [
+                f"warning: the run reached step {self.finished_steps()} but has no checkpoint, so it starts "
+                f"again; what it had written is kept in {self.keep_aside([self._rollouts, *lost])}"
+            ]
         return (
-            f"warning: the run reached step {self.finished_steps()} but has no checkpoint, so it starts "
-            f"again; what it had written is kept in {aside.path}"
+            [f"the models and scores of the steps that were lost are in {self.keep_aside(lost)}"]
+            if lost
+            else []
         )
 
     def _logged(self) -> dict[int, str]:

@@ -44,6 +44,11 @@ class Health:
     def _signs(self) -> dict[str, str]:
         signs, lately = {}, f"over the last {_STEPS} steps"
         stream = "problems" if "problems/length" in self._steps[-1] else "demos"
+        if self._steps[-1].get("reward_changed"):
+            signs[f"reward {self._steps[-1]['step']}"] = (
+                "the reward's code or the built-in grader had changed, so rewards from here on are "
+                "not like those before"
+            )
         if skipped := self._skipped():
             signs["skipped"] = f"an update was skipped: {_why_skipped(skipped)}"
         # Earlier releases logged only the ties in which all are wrong.

@@ -28,6 +28,7 @@ class RunLog:
     trackers: Trackers
     settings: LogSettings
     rows_of: Callable[[Sampled], Iterable[dict[str, Any]]]
+    reward_has_changed: bool = False  # which the next step's line says
 
     def __enter__(self) -> Self:
         self._thread = ThreadPoolExecutor(1, "log")
@@ -46,6 +47,8 @@ class RunLog:
     def step(self, number: int, groups: Sampled) -> None:
         self.wait()
         metrics: dict[str, Any] = {"step": number} | rollout_metrics(groups) | self.meter.read()
+        if self.reward_has_changed:
+            metrics["reward_changed"], self.reward_has_changed = 1, False
         metrics["peak_memory_gib"] = max(self.ranks.gather(metrics["peak_memory_gib"]))
         if self.folder.writes:
             self._writing = self._thread.submit(self._write, number, groups, metrics)

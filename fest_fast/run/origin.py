@@ -5,10 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..data.files import read_rows
-from ..data.streams import Streams
 from ..errors import InputError
-from .folder import RunFolder
 
 # These do not change what the model computes.
 _INCIDENTAL = {"transformers_version", "architectures", "dtype", "torch_dtype", "use_cache", "pad_token_id"}
@@ -55,37 +52,10 @@ def require_same_model(
 def require_same_data(path: Path, manifest: dict[str, Any], origin: dict[str, Any]) -> None:
     """The same files may give other examples: by a newer reader or grader, or beside other eval.files."""
     if manifest["data"] != origin["data"] and manifest.get("sources", origin["sources"]) != origin["sources"]:
-        raise _other_data(path)
+        raise other_data(path)
 
 
-def require_same_problems(
-    folder: RunFolder, manifest: dict[str, Any], streams: Streams, resamples: bool
-) -> None:
-    """For a checkpoint that does not know its files, the rollouts that were logged last are the evidence.
-
-    A reader changes a prompt or a gold, but seldom both, and the order only by leaving rows out.
-    """
-    if not manifest or "sources" in manifest or manifest["data"] == streams.origin["data"]:
-        return
-    logs = {step: path for step, path in folder.rollout_files().items() if step <= manifest["step"]}
-    if not (step := max(logs, default=0)):
-        return
-    rows = (row for _, row in read_rows(logs[step]) if row["stream"] == "problems")
-    logged = {row["group"]: (tuple(row["prompt_ids"]), row["answer"]) for row in rows}.values()
-    if streams.has_every_row and not resamples:
-        pairs = zip(logged, streams.problems.at(step), strict=False)
-        known = sum(ids == tuple(prompt.ids) or gold == prompt.answer for (ids, gold), prompt in pairs)
-    else:
-        wanted = {part for asked in logged for part in asked}
-        found = {
-            part for x in streams.problems.prompts for part in (tuple(x.ids), x.answer) if part in wanted
-        }
-        known = sum(not found.isdisjoint(asked) for asked in logged)
-    if 4 * known < 3 * len(logged):
-        raise _other_data(folder.checkpoints / str(manifest["step"]))
-
-
-def _other_data(path: Path) -> InputError:
+def other_data(path: Path) -> InputError:
     return InputError(
         f"{path} was trained on other data: data.problems, data.demos or the tokenizer changed. Restore "
         "them, or go on in a new run with start_from"

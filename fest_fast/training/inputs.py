@@ -11,16 +11,19 @@ from ..data.sources import locate
 from ..data.streams import AllEvaluated, Streams, open_streams
 from ..data.tokens import Codec
 from ..distributed.ranks import Ranks
+from ..evaluation.graders import todays_grader
 from ..evaluation.suite import Suite, read_problems
 from ..methods.registry import find_method
-from ..model.loading import load_config, load_tokenizer
+from ..model.loading import load_config
 from ..plan.auto import resolve
 from ..plan.devices import present
 from ..recipe.schema import Recipe
+from ..run.base import base_of, open_codec
 from ..run.branch import Branch
 from ..run.checkpoints import newest_manifest
 from ..run.folder import RunFolder
-from ..run.origin import movable_keys, require_same_problems
+from ..run.migrations import grader_of, had_other_problems
+from ..run.origin import movable_keys, other_data
 from ..run.trackers import require_trackers
 from ..verifier.grader import Grader
 
@@ -29,8 +32,11 @@ from ..verifier.grader import Grader
 class Inputs:
     recipe: Recipe  # resolved
     config: Any
+    base: str  # the folder or hub name that the tokenizer came from
     codec: Codec
     grader: Grader
+    reward: dict[str, str]  # what a checkpoint knows the grader by
+    reward_has_changed: bool  # since the newest checkpoint
     streams: Streams
     suite: Suite | None
     branch: Branch | None  # until the run has a checkpoint of its own
@@ -46,7 +52,7 @@ def read_inputs(
     branch = Branch.of(recipe) if recipe.start_from and not folder.saved_steps() else None
     earlier = branch.parent.run if branch else folder
     dated = replace(recipe.data, date=recipe.data.date or earlier.template_date())
-    codec = Codec.of(*load_tokenizer(recipe.model.path, config), dated, recipe.rollout.stop)
+    codec = open_codec(base := base_of(earlier, recipe.model.path), config, replace(recipe, data=dated))
     recipe = recipe.filled({"reward.special_tokens": earlier.special_tokens()})
     recipe = replace(recipe, data=dated) if codec.writes_date else recipe
     require_same_run(recipe, folder)
@@ -56,8 +62,13 @@ def read_inputs(
         suite = Suite.of(*read_problems(recipe, codec, with_rows=grader.reads_rows), recipe, config)
     read = partial(open_streams, recipe, codec, grader, method.uses_demos, method.uses_problems)
     streams = _without_evaluated(read, suite, recipe, folder)
-    require_same_problems(folder, newest_manifest(folder), streams, bool(recipe.rollout.resample))
-    return Inputs(recipe, config, codec, grader, streams, suite, branch)
+    manifest = newest_manifest(folder)
+    if had_other_problems(folder.rollout_files(), manifest, streams, bool(recipe.rollout.resample)):
+        raise other_data(folder.checkpoints / str(manifest["step"]))
+    reward = {"grader": todays_grader(recipe.reward.function), "reward_code": grader.code}
+    before = reward | manifest | {"grader": grader_of(manifest, recipe.reward.function)}
+    has_changed = bool(manifest) and any(before[key] != reward[key] for key in reward)
+    return Inputs(recipe, config, base, codec, grader, reward, has_changed, streams, suite, branch)
 
 
 def require_same_run(recipe: Recipe, folder: RunFolder) -> None:

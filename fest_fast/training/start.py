@@ -8,7 +8,7 @@ from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
 from ..errors import InputError
 from ..evaluation.during_training import TrainingEvaluation
-from ..evaluation.evaluator import Evaluator
+from ..evaluation.evaluator import Evaluator, RowGrading
 from ..evaluation.suite import how_computed
 from ..methods.state import MethodState
 from ..model.loading import load_as_stored, load_model, quiet_transformers
@@ -22,6 +22,7 @@ from ..records import Stateful
 from ..rollout.grading import Grading
 from ..rollout.history import History
 from ..rollout.sampler import Sampler
+from ..run.base import keep_base
 from ..run.checkpoint_files import weights_checksum
 from ..run.checkpoints import Checkpoints
 from ..run.console import Console
@@ -82,6 +83,7 @@ def train(asked: Recipe, ranks: Ranks) -> None:
                 fits = f"a micro-batch of {try_worst_case(learner, recipe):,} tokens fits"
                 console.summarise([f"the fast parts match plain torch, and {fits}"])
             console.summarise(folder.begin(recipe, asked, done))
+            keep_base(folder, inputs.base, inputs.config, recipe)
             if ranks.first:
                 trackers.open(recipe.log, folder.path, recipe.values(), done)
         checkpoints.rehearse()
@@ -90,7 +92,9 @@ def train(asked: Recipe, ranks: Ranks) -> None:
         stop = opened(Stop(ranks, in_step=weights.is_sharded or recipe.rollout.tensor_parallel != 1))
         needs_logprobs, updates = bool(recipe.loss.importance_cap), recipe.optim.updates_per_step
         rows = partial(rollout_rows, tokenizer=codec.tokenizer, updates=updates, with_logprobs=needs_logprobs)
-        log = opened(RunLog(ranks, meter, folder, console, trackers, recipe.log, rows))
+        log = opened(
+            RunLog(ranks, meter, folder, console, trackers, recipe.log, rows, inputs.reward_has_changed)
+        )
         sampler = Sampler(
             recipe.rollout, recipe.seed, ranks, stop, meter, engine, opened(Grading(codec, inputs.grader)),
             history, codec.stop_ids, streams.replacements(recipe.rollout.resample),
@@ -99,7 +103,7 @@ def train(asked: Recipe, ranks: Ranks) -> None:
         write = partial(save_model, tokenizer=codec.tokenizer, stop_ids=codec.stop_ids)
         save, evaluation = partial(weights.save, save_model=write), None
         if suite:
-            evaluator = Evaluator(suite, ranks, stop, codec, engine, inputs.grader)
+            evaluator = Evaluator(suite, ranks, stop, codec, engine, RowGrading(suite, codec, inputs.grader))
             about = {"weights": origin["model"], **how_computed(recipe)}
             evaluation = TrainingEvaluation(
                 evaluator,
@@ -120,7 +124,11 @@ def train(asked: Recipe, ranks: Ranks) -> None:
 def _load(inputs: Inputs, ranks: Ranks) -> tuple[Learner, dict[str, Any]]:
     """The learner, and what a checkpoint knows the run's beginning by."""
     recipe = inputs.recipe
-    origin: dict[str, Any] = {**inputs.streams.origin, "config": config_record(inputs.config)}
+    origin: dict[str, Any] = {
+        **inputs.streams.origin,
+        **inputs.reward,
+        "config": config_record(inputs.config),
+    }
     is_shared = len(set(ranks.gather(origin["data"]))) == 1
     with ranks.failing_together():
         if not is_shared:

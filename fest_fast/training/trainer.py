@@ -4,6 +4,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from ..data.streams import Streams
 from ..distributed.signals import Stop
@@ -66,7 +67,13 @@ class Trainer:
     def _evaluate(self, done: int) -> None:
         if self.evaluation and self.evaluation.is_due(done):
             with self._saving_on_failure(done):
-                self.evaluation.run(done)
+                self.evaluation.run(done, before_best=partial(self._secure, done))
+
+    def _secure(self, done: int) -> None:
+        """Were that step lost and made again differently, best/ would leave the run with it."""
+        if self.checkpoints.settings.every:
+            self._save(done)
+            self.checkpoints.wait()
 
     @contextmanager
     def _saving_on_failure(self, done: int) -> Iterator[None]:

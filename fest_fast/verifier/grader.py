@@ -6,6 +6,7 @@ from functools import cache, lru_cache, partial
 from typing import Any, Protocol, Self
 
 from ..errors import InputError
+from ..own_code import code_digest
 from ..recipe.schema import Named, RewardSettings
 from ..records import Verdict
 from ._built_in import BUILT_IN
@@ -63,6 +64,7 @@ class Grader:
             concurrency=settings.concurrency,
             memory_gib=None if settings.memory_gib == "auto" else settings.memory_gib,
         )
+        self.code = code_digest(function)
         self.is_own = settings.function not in BUILT_IN
         self._reads_as_math = settings.function in ("math", "math-strict")
         self._special_tokens = self.is_own and settings.special_tokens is not False

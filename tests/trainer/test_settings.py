@@ -1,8 +1,8 @@
 """Defaults that follow other settings, settings that would do nothing, and what a resumed run keeps."""
 
 import inspect
-import math
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -77,13 +77,19 @@ def test_a_resumed_run_keeps_what_the_command_leaves_out(workshop):
         assert (run / "recipe.toml").read_text() == stored.replace("\nsteps = 1", f"\nsteps = {steps}")
 
 
-def test_an_older_run_keeps_the_defaults_that_have_changed(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(RELEASED.parents[2])
+def test_a_run_of_the_last_release_goes_on_as_it_was_but_for_the_grader(tmp_path, monkeypatch, capsys):
+    """It has system messages in its data, optim.lr 1e-6, and the reward "math"."""
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "released"))
-    path = tmp_path / "released/format-2/recipe.toml"
-    before = read_toml(path)
-    assert main(["train", before["method"], "--out", "format-2"]) == 0
-    after = read_toml(path)
-    assert after["data.keep_system_messages"] is False
-    assert after["optim.final_lr"] == before["optim.final_lr"]
-    assert not math.isclose(after["optim.final_lr"], after["optim.lr"] / 2)
+    run = Path("a583e4b")
+    kept = {path: path.read_bytes() for path in [*run.glob("evals/*/*"), *run.glob("rollouts/*")]}
+    for name in ("best", "final", "checkpoints/2"):
+        assert main(["export", str(run / name), str(tmp_path / name)]) == 0
+    for steps in ("4", "5"):
+        assert main(["train", "fest-grpo", "--out", str(run), "--steps", steps]) == 0
+    said = capsys.readouterr().out
+    assert said.count("the built-in grader had changed") == 1 and "read differently" not in said
+    stored = read_toml(run / "recipe.toml")
+    assert (stored["data.keep_system_messages"], stored["optim.final_lr"]) == (False, 5e-6)
+    assert "system" not in json_lines(run / "rollouts/5.jsonl")[0]["prompt"]
+    assert {path: path.read_bytes() for path in kept} == kept and not list(run.glob("abandoned*"))
+    assert main(["report", str(run)]) == 0

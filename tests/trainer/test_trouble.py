@@ -171,7 +171,7 @@ def test_a_run_without_checkpoints_keeps_what_it_wrote(workshop, tiny_folder, ca
     [
         ("--method grpo --rollout.group_size 1", "rollout.group_size above 1"),
         ("--reward.timeout 1e10", "reward.timeout must be"),
-        ("--loss.dpo_coef 1e300", "loss.dpo_coef is 1e+300"),
+        ("--method fest-dpo --loss.dpo_coef 1e300", "loss.dpo_coef is 1e+300"),
         ("--loss.betas 1 1 1e300", "too large for fp32"),
         ("--optim.lr " + "9" * 400, "optim.lr must be"),
         ("--rollout.vllm {a=" + "[" * 5000, "rollout.vllm must be"),
@@ -219,7 +219,7 @@ def test_compressed_rollouts_hold_the_same_and_are_reported(workshop, capsys):
     assert (
         pages[0] == pages[1] and json_lines(plain / "rollouts/3.jsonl")[0]["prompt"].split()[-2] in pages[0]
     )
-    workshop.train()
+    workshop.train("--log.compress_rollouts false")
     assert sorted(path.name for path in (run / "rollouts").iterdir()) == [
         "1.jsonl.gz",
         "2.jsonl.gz",

@@ -1,0 +1,62 @@
+"""What run folders of earlier releases lack, or hold and should not. They are never rewritten to be read."""
+
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from ..data.files import read_rows
+from ..data.streams import Streams
+from ..recipe.values import read_toml
+
+# What runs from before these settings did. For any other, it was what the default does.
+_BEFORE_THE_SETTING = {"data.keep_system_messages": False, "reward.special_tokens": False}
+# The built-in graders of folders that do not record theirs.
+_UNRECORDED_GRADERS = {"math": "math-verify", "math-strict": "math-strict v1"}
+
+
+def stored_settings(recipe: Path) -> dict[str, Any]:
+    settings = _BEFORE_THE_SETTING | read_toml(recipe)
+    if isinstance(vllm := settings.get("rollout.vllm"), dict):
+        vllm.pop("hf_token", None)
+    return settings
+
+
+def first_day(recipe: Path) -> str:
+    """A run with no `data.date` could only resume on the day of its recipe.toml."""
+    return date.fromtimestamp(recipe.stat().st_mtime).isoformat()
+
+
+def grader_of(record: dict[str, Any], reward: str | None = None) -> str:
+    """Of an evaluation's settings, or with its run's `reward`, of a checkpoint's manifest."""
+    reward = reward or str(record.get("reward"))
+    return str(record.get("grader") or _UNRECORDED_GRADERS.get(reward, reward))
+
+
+def evaluation_settings(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """One with no hash of its prompts is known by the settings that made them."""
+    return {"prompts": wanted.get("prompts")} | stored | {"grader": grader_of(stored)}
+
+
+def had_other_problems(
+    rollouts: dict[int, Path], manifest: dict[str, Any], streams: Streams, resamples: bool
+) -> bool:
+    """For a checkpoint that does not know its files, the rollouts that were logged last are the evidence.
+
+    A reader changes a prompt or a gold, but seldom both, and the order only by leaving rows out.
+    """
+    if not manifest or "sources" in manifest or manifest["data"] == streams.origin["data"]:
+        return False
+    if not (step := max((step for step in rollouts if step <= manifest["step"]), default=0)):
+        return False
+    rows = (row for _, row in read_rows(rollouts[step]) if row["stream"] == "problems")
+    logged = {row["group"]: (tuple(row["prompt_ids"]), row["answer"]) for row in rows}.values()
+    if streams.has_every_row and not resamples:
+        pairs = zip(logged, streams.problems.at(step), strict=False)
+        known = sum(ids == tuple(prompt.ids) or gold == prompt.answer for (ids, gold), prompt in pairs)
+    else:
+        wanted = {part for asked in logged for part in asked}
+        found = {
+            part for x in streams.problems.prompts for part in (tuple(x.ids), x.answer) if part in wanted
+        }
+        known = sum(not found.isdisjoint(asked) for asked in logged)
+    return 4 * known < 3 * len(logged)
