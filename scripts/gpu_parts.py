@@ -18,7 +18,7 @@ from gpu_summary import summary
 
 MOST_FILES = 8  # of a part, with the summary
 # Shares of a part's time. Figures that no tests follow may take all of it.
-_LAST_FIGURE_STARTS, _FIGURES_END, _LAST_TEST_STARTS = 0.5, 0.8, 0.92
+_LAST_FIGURE_STARTS, _FIGURES_END, _LAST_TEST_STARTS = 0.5, 0.75, 0.85
 _GRACE = 10  # seconds between the interrupt, on which pytest writes its report, and the kill
 _ON_THE_CPU_ANYWAY = "test_trackers or test_ranks or on_two_ranks or of_two_ranks or second_device"
 
