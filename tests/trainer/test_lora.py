@@ -17,6 +17,7 @@ from tests.tiny import save_tiny, tiny_model
 from .parts import made_up, tiny_learner
 from .replay import LOUD, assert_replays
 from .runs import assert_same_run, interrupted
+from .test_methods import CASES
 
 __all__ = ["multiplications"]
 FLAGS = (
@@ -29,7 +30,7 @@ QUICK = ("fest-grpo", "fest-dpo", "mifo")
     "method", [pytest.param(x, marks=[] if x in QUICK else pytest.mark.slow) for x in METHODS]
 )
 def test_a_method_with_lora_follows_its_formula(workshop, method):
-    metrics = assert_replays(workshop.train(FLAGS, f"--method {method}"))
+    metrics = assert_replays(workshop.train(FLAGS, CASES[method]))
     assert method == "sft" or all(line["logprob_gap"] < 1e-5 for line in metrics)
 
 
