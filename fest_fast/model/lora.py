@@ -26,12 +26,12 @@ _ALL = "all-linear"
 _SLICE = 2**24  # values that are rounded at once
 
 
-def layers_to_adapt(model: Any, targets: Sequence[str]) -> list[str]:
-    """By default all that can train an adapter. One that cannot is refused if it is named."""
+def layers_to_adapt(model: Any, targets: Sequence[str], has_begun: bool = False) -> list[str]:
+    """By default all that can train an adapter. One that cannot is refused if a new run names it."""
     linear, faults = linear_layers(model), working_miniature(model.config, _faults_of_adapters)[1]
     sound = [name for name in linear if _alike(name) not in faults]
     known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in sound))
-    for target in targets:
+    for target in () if has_begun else targets:
         if not (named := [name for name in linear if is_target(name, [target])]):
             raise InputError(f"model.lora_targets: {target} is none of the decoder's linear layers ({known})")
         if target != _ALL and set(named).isdisjoint(sound):

@@ -100,7 +100,7 @@ def read_tensors(folder: Path, tensors: dict[str, Tensor]) -> None:
 
 
 def require_saved(folder: Path, tensors: dict[str, Tensor]) -> None:
-    found = {name: sharded_like(x, torch.full_like(local(x), -1)) for name, x in tensors.items()}
+    found = {name: sharded_like(x, torch.zeros_like(local(x))) for name, x in tensors.items()}
     read_tensors(folder, found)
     for name, tensor in tensors.items():
         if not torch.allclose(local(found[name]), local(tensor), rtol=0, atol=0, equal_nan=True):

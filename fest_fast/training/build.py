@@ -30,7 +30,9 @@ from ..run.folder import RunFolder
 from .learner import Learner
 
 
-def make_learner(recipe: Recipe, ranks: Ranks, model: Any, demos: Sequence[Prompt] = ()) -> Learner:
+def make_learner(
+    recipe: Recipe, ranks: Ranks, model: Any, demos: Sequence[Prompt] = (), has_begun: bool = False
+) -> Learner:
     """Takes over a model as it was loaded."""
     method, optim, dtype = find_method(recipe.method), recipe.optim, getattr(torch, recipe.model.dtype)
     traits = traits_of(model.config)
@@ -40,7 +42,8 @@ def make_learner(recipe: Recipe, ranks: Ranks, model: Any, demos: Sequence[Promp
     plain, reference, unsharded = hollow_copy(model), None, None
     needs_reference = method.uses_reference or recipe.loss.kl_coef
     if recipe.model.lora_rank:
-        add_adapters(model, layers_to_adapt(model, recipe.model.lora_targets), recipe.model, recipe.seed)
+        layers = layers_to_adapt(model, recipe.model.lora_targets, has_begun)
+        add_adapters(model, layers, recipe.model, recipe.seed)
     elif needs_reference:
         reference = _frozen_copy(model, fuse, ranks, dtype, optim)
     if optim.shard:

@@ -48,7 +48,7 @@ def train(asked: Recipe, ranks: Ranks) -> None:
         with ranks.failing_together():
             inputs = read_inputs(asked, folder, ranks, opened)
         recipe, codec, streams, suite = inputs.recipe, inputs.codec, inputs.streams, inputs.suite
-        learner, origin = _load(inputs, ranks)
+        learner, origin = _load(inputs, ranks, has_begun=bool(inputs.branch) or folder.has_begun())
         weights, meter, history = learner.weights, learner.meter, History()
         with ranks.failing_together():
             opened(folder.locked(recipe.steps))
@@ -121,7 +121,7 @@ def train(asked: Recipe, ranks: Ranks) -> None:
         console.say(f"The trained model is in {folder.final}")
 
 
-def _load(inputs: Inputs, ranks: Ranks) -> tuple[Learner, dict[str, Any]]:
+def _load(inputs: Inputs, ranks: Ranks, has_begun: bool) -> tuple[Learner, dict[str, Any]]:
     """The learner, and what a checkpoint knows the run's beginning by."""
     recipe = inputs.recipe
     origin: dict[str, Any] = {
@@ -141,7 +141,7 @@ def _load(inputs: Inputs, ranks: Ranks) -> tuple[Learner, dict[str, Any]]:
         model = load(recipe.model.path, inputs.config)
         origin["model"] = weights_checksum(dict(model.named_parameters()))
     with ranks.failing_together(), explaining_lack_of_memory(_OUT_OF_MEMORY):
-        learner = make_learner(recipe, ranks, model, inputs.streams.demos.prompts)
+        learner = make_learner(recipe, ranks, model, inputs.streams.demos.prompts, has_begun)
         if recipe.model.preflight:
             first_layer = set(decoder_layers(learner.weights.whole_model)[0].parameters())
             with learner.weights.gathered(first_layer.__contains__) as whole_model:

@@ -79,6 +79,7 @@ def test_adapters_go_only_where_they_train_and_any_other_is_refused_by_name(work
 
 def test_a_checkpoint_with_an_adapter_that_never_trained_still_opens(workshop, tmp_path, monkeypatch):
     flags = f"{SHORT} --model.path {save_family(tmp_path / 'model', 'mamba')} --model.lora_rank 2"
+    flags += " --model.lora_targets in_proj x_proj dt_proj"
     with monkeypatch.context() as earlier_release:
         layers = [f"backbone.layers.{n}.mixer.{x}_proj" for n in (0, 1) for x in ("in", "x", "dt")]
         earlier_release.setattr("fest_fast.training.build.layers_to_adapt", lambda *_: layers)
