@@ -39,6 +39,8 @@ _CONSTANTS = [
         r"\infty",
         "1, 2",
         r"1 \approx 2",
+        r"10 \approx 9",
+        r"\sin\pi",
     ),
 ]
 _GUESSES = [*map(str, range(21)), *"ABCD"]

@@ -180,9 +180,10 @@ class Comparison {
     });
   }
 
-  bool are_close(const Expr& a, const Expr& b) {
+  // Not 10 and 11, nor 1.5 and 2: those would be two guesses.
+  bool approximates(const Expr& a, const Expr& b) {
     const auto x = position_of(without_unit(a), means_), y = position_of(without_unit(b), means_);
-    return x && y && std::abs(*x - *y) <= 0.12 * std::abs(*x);
+    return x && y && std::abs(*x - *y) <= 0.02 * std::abs(*x) && (*x != std::floor(*x) || std::abs(*x) > 1e4);
   }
 
   // A value and its approximation, as in 1/3 \approx 0.33, are both the answer.
@@ -191,7 +192,7 @@ class Comparison {
     Exprs values{result_of(x)};
     const Expr& before = x.args[x.args.size() - 2];
     if (x.text.back() == '~' && is_constant(without_unit(before))) {
-      if (!are_close(before, x.args.back())) values.clear();
+      if (!approximates(before, x.args.back())) values.clear();
       values.push_back(before);
     }
     return values;

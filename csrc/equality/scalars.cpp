@@ -86,7 +86,11 @@ Agreement constants_agree(const Expr& a, const Expr& b, bool must_be_real, Means
   if (must_be_real && !(x.is_real() && y.is_real())) return Agreement::Undefined;
   const double error = x.error + y.error, size = std::max(std::abs(x.value), std::abs(y.value));
   if (std::abs(x.value - y.value) > 20 * error) return Agreement::No;
-  const bool is_sharp = error <= 1e-11 * size || (size <= 20 * error && error < 1e-12);
+  // Each must be zero within its own error, or sin(pi) would pass for every tiny gold.
+  const auto may_be_zero = [](const Approximation& z) {
+    return std::abs(z.value) <= 20 * z.error && z.error < 1e-12;
+  };
+  const bool is_sharp = error <= 1e-11 * size || (may_be_zero(x) && may_be_zero(y));
   if (!is_sharp) return Agreement::Unknown;
   return x.lost_a_term || y.lost_a_term ? Agreement::Likely : Agreement::Yes;
 }

@@ -8,11 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import sympy  # type: ignore[import-untyped]
-from sympy.core.evalf import PrecisionExhausted  # type: ignore[import-untyped]
 
 from .answers import native
 
-_DIGITS = 500  # a difference that still cancels at this precision is none
+_DIGITS, _NEGLIGIBLE = (200, 500), sympy.Rational(1, 10**100)
 _SAME_NAMES = ("sin", "cos", "tan", "cot", "sec", "csc", "sinh", "cosh", "tanh", "ln", "floor", "gcd", "lcm")
 _BUILDERS: dict[str, Callable[..., Any]] = {
     **{name: getattr(sympy, name) for name in _SAME_NAMES},
@@ -48,14 +47,16 @@ def grade_claim(claim: str, _: str) -> bool:
 
 def _are_equal(left: str, right: str) -> bool:
     try:
-        a, b = (_built(json.loads(tree)) for tree in (left, right))
-        if a == b or (a - b).is_Rational or False in (a.is_finite, b.is_finite):
-            return a == b and a not in (sympy.nan, sympy.zoo)
-        return bool((a - b).evalf(15, maxn=_DIGITS, strict=True) == 0)
-    except PrecisionExhausted:
-        return True
+        gold, given = (_built(json.loads(tree)) for tree in (left, right))
+        difference = gold - given
+        if difference.is_Rational or difference.is_finite is False or difference is sympy.nan:
+            return bool(gold == given and gold not in (sympy.nan, sympy.zoo))
+        # What is left of a true zero is rounding, which shrinks with the precision. It must also be far below
+        # the gold, or a response could drown any gold in rounding of its own.
+        coarse, fine = (abs(difference.evalf(digits, maxn=2 * digits)) for digits in _DIGITS)
+        return bool(fine <= coarse * _NEGLIGIBLE and fine <= (abs(gold.evalf()) or 1) * _NEGLIGIBLE)
     except (ArithmeticError, NotImplementedError, TypeError, ValueError, sympy.PolynomialError):
-        return False  # such as a factorial of -1/2, which is no answer
+        return False  # it has no value
 
 
 def _built(tree: Any) -> Any:

@@ -39,6 +39,8 @@ NUMBERS = [
     (r"\frac{1}{3^{61}}", ["3^{-61}"], [r"\frac{1}{3^{60}}", "0"]),
     ("2^{200}", ["4^{100}"], ["2^{200} + 1"]),
     ("10^{10}", [r"\sqrt{10^{20}}"], [r"\sqrt{10^{20} + 1}", r"10^{10} + e^{-30}"]),
+    (r"10^{400}(1 + \sqrt2)", [r"10^{400}\sqrt{3 + 2\sqrt2}"], [r"10^{400}\sqrt{3 + 2\sqrt2} + 1"]),
+    ("0", [r"\sin\pi", r"10^{20}(\sin^2 1 + \cos^2 1 - 1)"], ["e^{-1000}"]),
     ("2^{20000}", ["4^{10000}"], ["2^{20000} + 1", "5"]),
     (
         "5",
@@ -207,3 +209,32 @@ def test_a_letter_is_a_unit_if_the_problem_names_that_unit(verifier):
     ]
     verdicts = verifier.check([r"\boxed{5 m}"] * 3, ["5"] * 3, problems=problems)
     assert [verdict.correct for verdict in verdicts] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "trick",
+    [
+        r"\sin\pi",
+        r"\sin^2 1 + \cos^2 1 - 1",
+        r"10^{600}(\sin^2 1 + \cos^2 1 - 1)",
+        r"10^{3000}(\sin^2 1 + \cos^2 1 - 1)",
+        r"\frac{1}{\sin^2 1 + \cos^2 1 - 1}",
+        r"\infty - \infty",
+        r"\frac{0}{0}",
+        r"\sum_{n=1}^{\infty} (-1)^n",
+        r"\sqrt{-x} + \ln(0)",
+    ],
+)
+def test_no_expression_passes_for_a_gold_by_being_hard_to_evaluate(verifier, trick):
+    golds = ["7", "1.6e-19", r"\frac{1}{3^{61}}", r"\sqrt2", "e^{-50}", "x + 1"]
+    assert not any(verdict.correct for verdict in verifier.check([rf"\boxed{{{trick}}}"] * len(golds), golds))
+
+
+@pytest.mark.parametrize(
+    ("given", "golds"),
+    [(r"10 \approx 11", ["10"]), (r"1.5 \approx 2", ["1.5"]), (r"1538.46 \approx 1538", ["1538"])],
+)
+def test_an_approximation_is_no_second_guess(verifier, given, golds):
+    tried = ["10", "11", "1.5", "2", "1538"]
+    verdicts = verifier.check([rf"\boxed{{{given}}}"] * len(tried), tried)
+    assert [gold for gold, verdict in zip(tried, verdicts, strict=True) if verdict.correct] == golds
