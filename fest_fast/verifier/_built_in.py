@@ -36,7 +36,7 @@ class BuiltIn:
     def _as_math_verify(self, cases: Sequence[Case]) -> list[Verdict | Attempt]:
         results = self._native.judge_as_math_verify([case[:2] for case in cases], self._threads)
         return [
-            (_by_letter(case, _even_in_thinking(case)) if case.choices else None)
+            (_by_letter(case, _plain_pick(case)) if case.choices else None)
             or _native_verdict(result)
             or Attempt(case.response, case.answer)
             for case, result in zip(cases, results, strict=True)
@@ -59,8 +59,19 @@ def _names_the_option(case: Case, found: Commitment) -> bool:
     return bool(is_a_letter and chosen_letter(found) == split_label(case.answer)[0])
 
 
-def _even_in_thinking(case: Case) -> Commitment:
-    """Under math-verify, thinking counts where nothing after it picks."""
-    bare = case.response.replace("<think>", "")
-    after, whole = commitments([Case(bare, ""), Case(bare.replace("</think>", "\n"), "")])
-    return after if after.form not in ("", "closing") or chosen_letter(after, case.choices) else whole
+def _plain_pick(case: Case) -> Commitment:
+    """Under math-verify only a marked pick or a single line counts, but even one within the thinking."""
+    after, whole = (
+        re.sub("</?think>", " ", x) for x in (case.response.rpartition("</think>")[2], case.response)
+    )
+    for found in commitments([Case(after, ""), Case(whole, "")]):
+        if found.form == "statement":
+            return found._replace(offers=found.offers[-1:], phrases=found.phrases[-1:])
+        if found.form not in ("", "closing"):
+            return found
+        line = found.said.strip()
+        if "\n" not in line and chosen_letter(
+            alone := Commitment("box", (line,), (line,), (), ""), case.choices
+        ):
+            return alone
+    return Commitment("", (), (), (), "")

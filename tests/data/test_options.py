@@ -143,4 +143,6 @@ def test_math_verify_still_takes_a_pick_from_the_thinking(save):
     (example,), _ = examples_in(save([{"problem": LISTS[0], "answer": "C"}]))
     right = [r"<think>\boxed{C}</think> Done.", r"<think>\boxed{D}</think> Answer: C", r"<think>\boxed{C}"]
     with Grader(RewardSettings(function="math-verify")) as grader:
-        assert passing(grader, example, [*right, r"<think>\boxed{C}</think> Answer: D"]) == right
+        assert (
+            passing(grader, example, [*right, r"<think>\boxed{C}</think> Answer: D", "I choose C."]) == right
+        )
