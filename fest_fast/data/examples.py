@@ -305,7 +305,9 @@ def _demos(column: Column, answer: Column, golds: list[Gold]) -> tuple[list[str]
 
 
 def _is_only(gold: Gold, demo: str) -> bool:
-    if not 0 < len(demo) <= _LONGEST_BARE_ANSWER or gold_in_solution(demo):
+    if not 0 < len(demo) <= _LONGEST_BARE_ANSWER or any(
+        mark in demo for mark in ("\\boxed", "\\fbox", "####")
+    ):
         return False
     return read_gold(demo).answer == gold.answer
 

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from fest_fast import InputError
+from fest_fast.data.examples import read_in_memory
 from fest_fast.data.files import read_rows
 from fest_fast.errors import RunError
 from fest_fast.verifier import Verifier
@@ -51,6 +52,7 @@ def test_without_the_extension_math_is_refused_and_a_users_function_works(monkey
             Verifier(function)
     with Verifier(OBEY) as verifier:
         assert verifier.check(["1"], [""])[0].correct
+    assert read_in_memory([{"problem": "p", "answer": "3", "solution": r"So \boxed{3}"}]).examples[0].demo
 
 
 @pytest.mark.parametrize(("function", "fallback"), [("math", "sympy"), ("math-verify", "math-verify")])
