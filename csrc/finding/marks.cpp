@@ -91,7 +91,7 @@ size_t after_introduction(Text text, size_t i) {
     size_t end = verb;
     while (is_letter(at(text, end))) ++end;
     const std::string word = lower(slice(text, std::min(verb, text.size()), std::min(end, text.size())));
-    if (is_among(word, "is are be")) return skip(skip(end, " *"), ": *\"}");
+    if (is_among(word, at(text, i) == 's' ? "are be" : "is be")) return skip(skip(end, " *"), ": *\"}");
     if (!is_among(word, "would will should must here then therefore to the this your our question problem"))
       break;
     verb = skip(end, " ");
@@ -140,7 +140,8 @@ std::optional<Mark> statement_after(Text text, const Cue& cue, size_t limit) {
   const Sentence& sentence = sentences[0];
   const auto& pieces = sentence.pieces;
   if (sentence.stop == '?' ||
-      is_among(pieces[0].word, "correct right wrong incorrect consistent reasonable valid"))
+      is_among(pieces[pieces.size() > 1 && is_among(pieces[0].word, "clearly indeed also still")].word,
+               "correct right wrong incorrect consistent reasonable valid possible"))
     return {};
   // As in "Final answer: The final answer is 5", where a later statement takes over.
   if (sentence.stop == 0 && limit < text.size() && !sentence.has_formula()) return {};

@@ -87,4 +87,10 @@ def _final_answer(demo: str) -> str:
         (found,) = commitments([Case(demo, "")])
     except RunError:  # a reward of one's own needs no compiler
         return ""
-    return "" if found.form == "closing" else read_gold(", ".join(found.offers).strip("* ")).answer
+    # A proof may speak of "the answer" long before it ends.
+    is_an_aside = found.form == "statement" and found.offers[-1] not in demo[-_TAIL:]
+    return (
+        ""
+        if found.form == "closing" or is_an_aside
+        else read_gold(", ".join(found.offers).strip("* ")).answer
+    )

@@ -22,7 +22,7 @@ FILES = {
     "eval/amc23.jsonl": (40, 0, 0),
     "eval/math500.jsonl": (500, 500, 500),
     "eval/minerva.jsonl": (272, 272, 272),
-    "eval/olympiadbench.jsonl": (200, 200, 96),
+    "eval/olympiadbench.jsonl": (200, 200, 97),
     "eval/mmlu-pro.jsonl": (350, 0, 0),
 }
 

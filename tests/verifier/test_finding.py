@@ -39,6 +39,8 @@ MARKED = [
     ("Take 3. <ANSWER>12</ANSWER>", "12"),
     ("Take 3. <answer>12", "12"),
     (r"It is \boxed{6}, not \boxed{5}.", "6"),
+    ("The answer is 12. For n = 1 the answer is clearly correct, so let n be 2.", "12"),
+    ("The answer is 12. The cases in the answer are 2.", "12"),
     ("Check whether the answer is 5. We get 12.", "12"),
 ]
 CORRECTED = [
