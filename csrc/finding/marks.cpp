@@ -47,8 +47,10 @@ std::optional<size_t> asserted_in(const Sentence& sentence) {
     const std::string before = word_before(sentence, i);
     if (is_ruled_out(sentence, i)) continue;
     values += is_a_value(piece);
-    const bool is_given =
-        is_among(before, kVerbs) || contains(piece.text, "=") || says(before, {"是", "为", "等于"});
+    const bool follows_a_result =
+        i > 1 && is_among(sentence.pieces[i - 2].word, "resulting results calculated computed");
+    const bool is_given = is_among(before, kVerbs) || follows_a_result || contains(piece.text, "=") ||
+                          says(before, {"是", "为", "等于"});
     const bool is_an_aside =
         best_rank > 1 && is_among(before, "when for at if where with since because as in after per every");
     const int rank = has_at(piece.text, 0, "**")                   ? 4

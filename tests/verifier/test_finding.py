@@ -74,6 +74,8 @@ CLOSING = [
     ("So the value of $x$ is 12 when y = 3.", "12"),
     ("\\begin{align*} x &= 7 + 5 \\\\ &= 12 \\end{align*}", "12"),
     ("It is 12, not 7.", "12"),
+    ("To add 7 and 5, we add the two numbers, resulting in 12.", "12"),
+    ("7 + 5 is calculated as 12.", "12"),
     ("So she pays $12 for 16 glasses.", "12"),
     ("The sum cannot be 12.", None),
     ("Step 12", None),
