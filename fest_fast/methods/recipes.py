@@ -21,8 +21,8 @@ def load_recipe(
     name: str, flags: Values | None = None, stored_in: Callable[[str, Values], Values] = lambda *_: {}
 ) -> Recipe:
     """Flags win over the file, the file over a resumed run's own values, and those over the method's."""
-    in_file, flags = _read_named(name), flags or {}
-    given = in_file | flags
+    flags = flags or {}
+    given = _read_named(name) | flags
     method = given.get("method", Recipe().method)
     out = str(Path(os.path.expanduser(given.get("out") or f"runs/{re.split('[:.]', method)[-1]}")))
     stored = stored_in(out, given)

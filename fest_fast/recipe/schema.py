@@ -104,7 +104,7 @@ class RewardSettings:
     special_tokens: Switch = setting("auto", "in the text for your own function: on")
     workers: Count | Auto = free("auto", "processes of each rank: one a core, up to 32")
     concurrency: Count = free(64, "calls of an async function at once, in each rank")
-    memory_gib: Limit | Auto = free("auto", "for a worker: 2 for math-verify, else half of the machine's")
+    memory_gib: Limit | Auto = free("auto", "for a worker: 2 if built in, else half of the machine's")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from .runs import assert_same_run, assert_same_weights, interrupted, json_lines,
 
 # A queue of 3 is left part full by a step, and is emptied more than once in a run.
 FLAGS = f"{LOUD} --steps 4 --loss.queue_size 3 --optim.extra_lr 5e-3 --log.term_grad_norms true"
-FLAGS += " --log.tensorboard false --checkpoint.every 2"
+FLAGS += " --optim.final_lr 1e-3 --log.tensorboard false --checkpoint.every 2"
 CASES = {name: f"--method {name}" for name in METHODS} | {
     "sft": f"--method sft --loss.entropy_coef {LossSettings().entropy_coef}",  # any other would be idle
     "spin, refreshed": "--method spin --loss.refresh_every 2 --checkpoint.every 3",
