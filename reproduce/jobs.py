@@ -64,7 +64,7 @@ def training(folder: Path, settings: Settings) -> Job:
 
 
 def evaluation(folder: Path, model: Job, problems: Path) -> Job:
-    flags = {"out": folder, "rollout.max_tokens": 10, "rollout.engine": "transformers"}
+    flags = {"out": folder, "eval.max_tokens": 10, "rollout.engine": "transformers"}
     work = partial(_command, ["eval", model.folder, problems], flags | {"reward.function": "math-strict"})
     return Job(folder, model.settings, work)
 
