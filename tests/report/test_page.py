@@ -168,6 +168,8 @@ def test_time_and_settings(show, tmp_path):
         ["run", "seed", "added"],
         ["old", "0", "not recorded"],
         ["new", "1", "[1, 2]"],
+        ["data.keep_system_messages", "false"],  # what a run did before it recorded these two
+        ["reward.special_tokens", "false"],
         ["method", '"fest-grpo"'],
         ["steps", "2"],
     ]
