@@ -167,7 +167,9 @@ def test_a_checkpoint_in_many_files_loads_with_no_unpickling(workshop, monkeypat
     [(TransformersEngine, "sample", 3, 2), (Optimizer, "update", 5, 3)],
     ids=["sampling is dropped", "updates are finished"],
 )
-def test_a_signal_saves_and_exits(workshop, capsys, monkeypatch, number, owner, name, call, step):
+def test_a_signal_saves_and_exits(workshop, capsys, monkeypatch, request, number, owner, name, call, step):
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, inherited))
     flags, real, calls, handler = (
         "--steps 5 --checkpoint.every 0",
         getattr(owner, name),
