@@ -7,6 +7,7 @@ They run no `atexit` function. A test of any of these needs a fresh process.
 import gc
 import os
 import runpy
+import signal
 import sys
 from multiprocessing import forkserver, get_context
 from unittest.mock import patch
@@ -40,6 +41,7 @@ def fork(module, arguments, environment, folder):
 
 def _run(module, arguments, environment, outputs):
     gc.freeze()  # or a collection copies all of the server's pages
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     os.environ.update(environment)
     for number, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), number)
