@@ -41,7 +41,7 @@ def wait_until(condition, processes):
 
 
 def is_saving(run):
-    return any(run.glob("checkpoints/.*.partial"))
+    return any(run.glob("checkpoints/.[0-9]*.partial"))  # not the trial before step 1
 
 
 def is_evaluating(run):
