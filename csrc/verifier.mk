@@ -16,9 +16,10 @@ $(FUZZ_DIR)/fuzzer: $(FUZZ_SOURCES) $(wildcard csrc/*.h csrc/*/*.h)
 	printf '#include "%s"\n' $(FUZZ_SOURCES:csrc/%=%) > $(@D)/all.cpp
 	$(FUZZ_CXX) $(FUZZ_FLAGS) $(@D)/all.cpp -o $@
 
+# An input that spends its whole budget of work takes about 500 times as long under the sanitizers.
 fuzz: $(FUZZ_DIR)/fuzzer ## fuzz the C++ verifier under ASan and UBSan (FUZZ_SECONDS=30; needs clang)
 	$(PYTHON) -m tests.verifier.fuzz_seeds $(FUZZ_DIR)/corpus
-	$< -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=20 -verbosity=0 -print_final_stats=1 \
+	$< -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=120 -verbosity=0 -print_final_stats=1 \
 		-artifact_prefix=$(FUZZ_DIR)/ $(FUZZ_DIR)/corpus
 
 bench-verifier: ## time the verifier beside math-verify (needs FEST_SHARED; CORES=1 for one core)
