@@ -9,8 +9,6 @@ from functools import partial
 from operator import attrgetter
 from typing import Annotated, Any, Literal, Self
 
-Auto = Literal["auto"]
-Switch = bool | Auto
 Count = Annotated[int, "1 or more"]
 Natural = Annotated[int, "0 or more"]
 Positive = Annotated[float, "above 0"]
@@ -47,14 +45,14 @@ class Named(str):
 @dataclass(frozen=True)
 class ModelSettings:
     path: str = setting(PAPER_MODEL, "a hub name or folder; any causal model")
-    dtype: Literal["auto", "bfloat16", "float32"] = setting("auto", "to compute in: bf16 on a GPU")
-    kernels: Literal["auto", "triton", "torch"] = free("auto", "Triton on a GPU")
-    attention: Literal["auto", "flash", "varlen", "sdpa"] = free("auto", "the first that can run")
-    layers: Literal["auto", "liger", "torch"] = free("auto", "Liger's on a GPU, if installed")
+    dtype: Literal["bfloat16", "float32"] = setting("auto", "to compute in: bf16 on a GPU")
+    kernels: Literal["triton", "torch"] = free("auto", "Triton on a GPU")
+    attention: Literal["flash", "varlen", "sdpa"] = free("auto", "the first that can run")
+    layers: Literal["liger", "torch"] = free("auto", "Liger's on a GPU, if installed")
     compile: bool = free(False, "torch.compile on the layers, in place of Liger")
-    preflight: Switch = free("auto", "the checks before step 1: on with a GPU")
-    rope_theta: Positive | Auto = setting("auto", "the model's own; 40,000 for the paper's")
-    max_positions: Count | Auto = setting("auto", "the model's own; 16,384 for the paper's")
+    preflight: bool = free("auto", "the checks before step 1: on with a GPU")
+    rope_theta: Positive = setting("auto", "the model's own; 40,000 for the paper's")
+    max_positions: Count = setting("auto", "the model's own; 16,384 for the paper's")
     lora_rank: Natural = setting(0, "of LoRA's adapters, which alone are then trained; 0 for none")
     lora_alpha: Size = setting(0.0, "adapters are scaled by this over the rank; 0 for twice the rank")
     lora_targets: tuple[str, ...] = setting((), "names of linear layers; by default all in the decoder")
@@ -74,25 +72,25 @@ class DataSettings:
     problem_column: str = setting("", "by default, one of the usual names")
     answer_column: str = setting("", "by default, one of the usual names")
     demo_column: str = setting("", "by default, one of the usual names")
-    clean_answers: Switch = setting("auto", "clean the golds: on for the built-in rewards alone")
+    clean_answers: bool = setting("auto", "clean the golds: on for the built-in rewards alone")
     date: str = setting("", "for a template that writes today's, as 2026-01-31: the day the run began")
     skip_answers: tuple[str, ...] = setting(("proof", "notfound"), 'golds that mean "no answer"')
 
 
 @dataclass(frozen=True)
 class RolloutSettings:
-    engine: Literal["auto", "vllm", "transformers"] = free("auto", "vLLM if it is installed")
+    engine: Literal["vllm", "transformers"] = free("auto", "vLLM if it is installed")
     prompts: Count = setting(128, "problems in a step, over all ranks")
     demo_prompts: Natural = setting(128, "demo prompts in a step")
     group_size: Count = setting(8, "responses to a prompt")
     max_tokens: Count = setting(8192, "the limit on a response, and on a demo")
     stop: tuple[str, ...] = setting((), "strings that end a response, and a demo")
     temperature: Positive = setting(1.0, "of the model's generation config only the EOS ids count")
-    batch_size: Count | Auto = free("auto", "responses at once in the transformers engine")
-    max_logprob_gap: Limit | Auto = free("auto", "a larger logprob_gap stops the run: 0.01, in bf16 0.2")
+    batch_size: Count = free("auto", "responses at once in the transformers engine")
+    max_logprob_gap: Limit = free("auto", "a larger logprob_gap stops the run: 0.01, in bf16 0.2")
     resample: Natural = setting(0, "extra rounds that replace problems whose rewards are all equal")
     speculation: Natural = free(0, "draft tokens for vLLM's suffix decoding")
-    tensor_parallel: Count | Auto = free("auto", "GPUs that share one vLLM engine: the fewest that have room")
+    tensor_parallel: Count = free("auto", "GPUs that share one vLLM engine: the fewest that have room")
     vllm: dict[str, Any] = free({}, "arguments for vLLM, over our own")
 
 
@@ -101,10 +99,10 @@ class RewardSettings:
     function: str = setting("math", 'or "math-strict", "math-verify" or "package.module:name"')
     timeout: Seconds = free(10.0, "seconds for one response, after which its reward is 0")
     right_at: float = setting(1.0, "the least reward that counts as right")
-    special_tokens: Switch = setting("auto", "in the text for your own function: on")
-    workers: Count | Auto = free("auto", "processes of each rank: one a core, up to 32")
+    special_tokens: bool = setting("auto", "in the text for your own function: on")
+    workers: Count = free("auto", "processes of each rank: one a core, up to 32")
     concurrency: Count = free(64, "calls of an async function at once, in each rank")
-    memory_gib: Limit | Auto = free("auto", "for a worker: 2 if built in, else half of the machine's")
+    memory_gib: Limit = free("auto", "for a worker: 2 if built in, else half of the machine's")
 
 
 @dataclass(frozen=True)
@@ -131,15 +129,15 @@ class LossSettings:
 class OptimSettings:
     lr: Size = setting(1e-5, "AdamW's, where the cosine begins")
     warmup_steps: Natural = setting(0, "of a linear rise, before the cosine")
-    final_lr: Size | Literal["auto", "constant"] = setting("auto", "where the cosine ends: half of optim.lr")
+    final_lr: Size | Literal["constant"] = setting("auto", "where the cosine ends: half of optim.lr")
     decay_steps: Count = setting(714, "the cosine's length; it moves once a step, and is then flat")
     updates_per_step: Count = setting(2, "must divide both numbers of prompts")
-    micro_batch_tokens: Count | Auto = free("auto", "a longer sequence is a micro-batch by itself")
-    recompute_above: Natural | Auto = free("auto", "activations are kept for this many tokens")
-    shard: Switch = free("auto", "FSDP2 over the ranks: on where a copy on each GPU does not fit")
-    offload_optimizer: Switch = free("auto", "the fp32 master weights and AdamW's state in host memory")
-    offload_reference: Switch = free("auto", "the reference model in host memory")
-    offload_frozen: Switch = free("auto", "LoRA's frozen weights in host memory while vLLM samples")
+    micro_batch_tokens: Count = free("auto", "a longer sequence is a micro-batch by itself")
+    recompute_above: Natural = free("auto", "activations are kept for this many tokens")
+    shard: bool = free("auto", "FSDP2 over the ranks: on where a copy on each GPU does not fit")
+    offload_optimizer: bool = free("auto", "the fp32 master weights and AdamW's state in host memory")
+    offload_reference: bool = free("auto", "the reference model in host memory")
+    offload_frozen: bool = free("auto", "LoRA's frozen weights in host memory while vLLM samples")
     adam_betas: tuple[Decay, Decay] = setting((0.9, 0.999), "of both AdamWs")
     adam_eps: Positive = setting(1e-8, "likewise")
     weight_decay: Size = setting(0.01, "on every parameter")
@@ -153,7 +151,7 @@ class OptimSettings:
 class CheckpointSettings:
     every: Natural = free(10, "steps, and at the last; 0 for none")
     keep: Count = free(2, "the newest so many")
-    background: Switch = free("auto", "written beside the next step: where host memory has room for a copy")
+    background: bool = free("auto", "written beside the next step: where host memory has room for a copy")
 
 
 @dataclass(frozen=True)
@@ -163,7 +161,7 @@ class EvalSettings:
     samples: Count = free(8, "k, the responses to each problem; by default 1 if greedy")
     temperature: Size = free(0.6, "of those responses; 0 is greedy")
     top_p: Share = free(1.0, "sample among the fewest likeliest tokens that have this much probability")
-    max_tokens: Count | Auto = free("auto", "rollout.max_tokens, or what the model's positions leave")
+    max_tokens: Count = free("auto", "rollout.max_tokens, or what the model's positions leave")
     keep_best: bool = free(False, "the model with the highest eval/avg so far, in best/")
 
 
@@ -171,7 +169,7 @@ class EvalSettings:
 class LogSettings:
     rollouts_every: Natural = free(1, "steps; 0 for none")
     compress_rollouts: bool = free(False, "with gzip")
-    hang_minutes: Limit | Auto = free("auto", "with no progress, end the run: 30, or twice reward.timeout")
+    hang_minutes: Limit = free("auto", "with no progress, end the run: 30, or twice reward.timeout")
     term_grad_norms: bool = free(False, "each stream's gradient norm apart, for 4 more bytes a parameter")
     tensorboard: bool = free(True, "into the run's folder")
     wandb: str = free("", "a Weights & Biases project")
@@ -199,7 +197,11 @@ class Recipe:
         return {key: attrgetter(key)(self) for key in SETTINGS}
 
     def types(self) -> dict[str, Any]:
-        return {key: each.type for key, each in SETTINGS.items()}
+        """As a user may give them."""
+        return {
+            key: Literal["auto"] | each.type if each.default_factory() == "auto" else each.type  # type: ignore
+            for key, each in SETTINGS.items()
+        }
 
     def changed(self, changes: dict[str, Any]) -> "Recipe":
         recipe = self
