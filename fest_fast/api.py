@@ -49,7 +49,7 @@ def train(
     from .run.folder import RunFolder
 
     def stored_in(out: str, named: Collection[str]) -> dict[str, Any]:
-        return RunFolder(out, writes=False).settings_to_keep(named)
+        return RunFolder(out).settings_to_keep(named)
 
     with Ranks.joined() as ranks:
         with ranks.failing_together():

@@ -60,11 +60,8 @@ class Tally:
 class Meter:
     """What the parts note during a step, and the time of each phase."""
 
-    def __init__(self, device: torch.device, announce: Callable[[str], None] = lambda phase: None) -> None:
-        self._device, self.announce = device, announce
-        self.asleep_bytes = (
-            0  # torch goes on counting a sleeping engine's memory, which the device has got back
-        )
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
         self.restart()
 
     def restart(self) -> None:
@@ -75,18 +72,17 @@ class Meter:
     @contextmanager
     def timing(self, phase: str) -> Iterator[None]:
         progress.enter(phase)
-        self.announce(phase)
         start = time.perf_counter()
         yield
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)
         self.seconds[phase] += time.perf_counter() - start
 
-    def read(self) -> dict[str, Any]:
-        """And starts again."""
+    def read(self, asleep_bytes: int = 0) -> dict[str, Any]:
+        """And starts again. torch goes on counting a sleeping engine's memory, which the device has back."""
         metrics = self.values | self.tally.summary() | {"seconds": time.perf_counter() - self._start}
         metrics |= {f"seconds/{phase}": seconds for phase, seconds in self.seconds.items()}
-        metrics["peak_memory_gib"] = peak_memory_gib(self._device, self.asleep_bytes)
+        metrics["peak_memory_gib"] = peak_memory_gib(self._device, asleep_bytes)
         self.restart()
         return metrics
 

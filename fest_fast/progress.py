@@ -1,7 +1,7 @@
-"""Where this process is in its work, and whether it moves. `run/watchdog.py` reads it."""
+"""Where this process is in its work, and whether it moves. The watchdog and the console read it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -9,7 +9,7 @@ class Progress:
     step: int = 0
     phase: str = "start-up"
     beats: int = 0
-    on_enter: Callable[[], None] | None = None
+    listeners: list[Callable[[], None]] = field(default_factory=list)  # to each change of phase
 
     def beat(self) -> None:
         """For the innermost loop of anything that may take minutes."""
@@ -18,8 +18,8 @@ class Progress:
     def enter(self, phase: str) -> None:
         self.phase = phase
         self.beat()
-        if self.on_enter:
-            self.on_enter()
+        for listener in self.listeners:
+            listener()
 
 
 progress = Progress()

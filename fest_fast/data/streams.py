@@ -5,21 +5,21 @@ import json
 import pickle
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
 from ..recipe.schema import DataSettings, Recipe, Sources
 from ..records import Prompt, Saved, State, Trace
-from ..terminal import printable
 from ..verifier.grader import Grader
 from .demos import demo_faults
 from .examples import Example, Reading, joined, read_source, require_named
 from .overlap import shared_problems
-from .packed import PackedPrompts
+from .prompt_table import PromptTable
 from .sources import each_source, source_name
 from .stops import shortened_demos
 from .tokens import Codec
@@ -53,20 +53,32 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Streams:
-    problems: Stream
-    demos: Stream
+class Selection:
+    """What a run trains on."""
+
+    problems: Sequence[Prompt]
+    demos: list[Prompt]
     summary: list[str]
-    sources: str  # a hash of the files' rows and the tokenizer, which no change to a reader changes
-    has_every_row: bool  # among the problems
+    # Hashes of both ("data"), of the "demos", and of the files' rows and the tokenizer ("sources").
+    fingerprint: dict[str, str]
+    files: list[str]  # as the recipe names them
+    has_every_row: bool = False  # among the problems
+
+    def about(self) -> dict[str, Any]:
+        return {"summary": self.summary, "fingerprint": self.fingerprint, "files": self.files}
+
+
+class Streams:
+    def __init__(self, selection: Selection, recipe: Recipe) -> None:
+        self.selection, rollout, seed = selection, recipe.rollout, recipe.seed
+        problems, demos = selection.problems, selection.demos
+        self.problems = Stream(problems, rollout.prompts if problems else 0, (seed, _PROBLEMS))
+        self.demos = Stream(demos, rollout.demo_prompts if demos else 0, (seed, _DEMOS))
+        # The problems in another order, with as many a step as resampling can use.
+        self.replacements = Stream(problems, rollout.resample * self.problems.per_step, (seed, _REPLACEMENTS))
 
     def at(self, step: int) -> dict[str, list[Prompt]]:
         return {"problems": self.problems.at(step), "demos": self.demos.at(step)}
-
-    def replacements(self, rounds: int) -> Stream:
-        """The problems in another order, with as many a step as `rounds` of resampling can use."""
-        problems = self.problems
-        return Stream(problems.prompts, rounds * problems.per_step, (problems.seed[0], _REPLACEMENTS))
 
     def state_dict(self) -> State:
         """The demos' reference scores, since their last bits depend on what each was packed with."""
@@ -77,12 +89,6 @@ class Streams:
         for place, logprobs in saved.file(_SCORES).items():
             if demo := self.demos.prompts[int(place)].demo:
                 demo.ref_logprobs = logprobs.to(saved.device, copy=True)
-
-    @cached_property
-    def origin(self) -> dict[str, str]:
-        """What a checkpoint knows them by."""
-        data = _fingerprint(chain(self.problems.prompts, self.demos.prompts))
-        return {"data": data, "demos": _fingerprint(self.demos.prompts), "sources": self.sources}
 
 
 def _fingerprint(prompts: Iterable[Prompt]) -> str:
@@ -97,29 +103,38 @@ def _fingerprint(prompts: Iterable[Prompt]) -> str:
 NO_DEMOS = _fingerprint(())
 
 
-def open_streams(
+def select(
     recipe: Recipe,
     codec: Codec,
     grader: Grader,
     uses_demos: bool,
     uses_problems: bool = True,
     benchmarks: Sequence[Sequence[Example]] = (),
-) -> Streams:
-    """No problem of the `benchmarks` is in either."""
+    own: Selection | None = None,
+) -> Selection:
+    """No problem of the `benchmarks` is in it. A run's `own` stands, unless its files hold other rows."""
     data, rollout = recipe.data, recipe.rollout
     sources = [data.problems] * uses_problems + [data.demos] * uses_demos
-    paths = {each: each_source(each) for each in sources}
-    if not all(paths.values()):
-        raise InputError("data.problems names no source")
-    files = {
-        path: read_source(path, data, grader.reads_rows) for path in dict.fromkeys(chain(*paths.values()))
-    }
+    names = list(map(_shown, sources))
+    try:
+        paths = {each: each_source(each) for each in sources}
+        if not all(paths.values()):
+            raise InputError("data.problems names no source")
+        files = {x: read_source(x, data, grader.reads_rows) for x in dict.fromkeys(chain(*paths.values()))}
+    except InputError as error:
+        if not own or own.files != names:
+            raise
+        return replace(own, summary=[*own.summary, f"the run goes on with its own copy of the data: {error}"])
     readings = {_shown(each): joined([files[path] for path in paths[each]]) for each in paths}
+    read = json.dumps([codec.identity(), *(readings[name].digest for name in names)])
+    rows = hashlib.sha256(read.encode()).hexdigest()
+    if own and own.fingerprint["sources"] == rows:
+        return own
     evaluated = set[str]().union(*(shared_problems(file.examples, benchmarks) for file in files.values()))
     # A name may be meant for the file that this method leaves unread.
     if paths.keys() >= {data.problems, data.demos or data.problems}:
         require_named(readings, data, ["problem", "answer"])
-    problems, summary = PackedPrompts(), []
+    problems, summary = PromptTable(()), []
     demos: list[Prompt] = []
     if uses_demos:
         require_named({_shown(data.demos): readings[_shown(data.demos)]}, data, ["demo"])
@@ -144,14 +159,13 @@ def open_streams(
         reading, name = readings[_shown(each)], _shown(each, source_name)
         if found := [f"{part} from {names}" for part, names in reading.columns.items()]:
             summary.append(f"{name}: {'; '.join([*found, *reading.notes])}")
-    read = [codec.identity(), *(readings[_shown(each)].digest for each in sources)]
-    return Streams(
-        Stream(problems, rollout.prompts if uses_problems else 0, (recipe.seed, _PROBLEMS)),
-        Stream(demos, rollout.demo_prompts if uses_demos else 0, (recipe.seed, _DEMOS)),
-        [printable(line) for line in summary],
-        hashlib.sha256(json.dumps(read).encode()).hexdigest(),
-        uses_problems and len(problems) == readings[_shown(data.problems)].rows,
-    )
+    fingerprint = {
+        "data": _fingerprint(chain(problems, demos)),
+        "demos": _fingerprint(demos),
+        "sources": rows,
+    }
+    has_every_row = uses_problems and len(problems) == readings[names[0]].rows
+    return Selection(problems, demos, summary, fingerprint, names, has_every_row)
 
 
 def _shown(sources: Sources, name_of: Callable[[str], str] = str) -> str:
@@ -162,17 +176,16 @@ def _counts(passed_over: Counter[str]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in passed_over.items())
 
 
-def _pack_problems(examples: list[Example], data: DataSettings, codec: Codec) -> PackedPrompts:
+def _pack_problems(examples: list[Example], data: DataSettings, codec: Codec) -> PromptTable:
     if not examples:
         raise AllEvaluated(
             f"every problem of {_shown(data.problems)} is also in eval.files, which leaves none to train on: "
             "evaluate on other problems"
         )
-    problems, limit = PackedPrompts(), data.max_prompt_tokens
+    limit = data.max_prompt_tokens
     examples = [example for example in examples if codec.may_fit(example.problem, limit)]
-    for example, ids in zip(examples, codec.each_prompt_ids([e.problem for e in examples]), strict=True):
-        if len(ids) <= limit:
-            problems.append(ids, example)
+    each = zip(examples, codec.each_prompt_ids([example.problem for example in examples]), strict=True)
+    problems = PromptTable(_prompt(example, ids) for example, ids in each if len(ids) <= limit)
     if not problems:
         raise InputError(f"{_shown(data.problems)}: every prompt is over data.max_prompt_tokens ({limit})")
     return problems
@@ -223,5 +236,10 @@ def _as_shot(example: Example, longest_prompt: int, longest_demo: int, codec: Co
     (prompt,), demo = codec.prompt_ids([example.problem]), codec.demo_ids(example.problem, example.demo)
     if len(prompt) > longest_prompt or len(demo) > longest_demo:
         return None
-    to_grade = example.choices, example.row, example.full_answer, example.question
-    return Prompt(prompt, example.answer, Trace(prompt, demo), *to_grade)
+    return _prompt(example, prompt, Trace(prompt, demo))
+
+
+def _prompt(example: Example, ids: list[int], demo: Trace | None = None) -> Prompt:
+    return Prompt(
+        ids, example.answer, demo, example.choices, example.row, example.full_answer, example.question
+    )

@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
@@ -38,6 +38,7 @@ class Ranks:
         self.first = self.rank == 0
         self.device = torch.device("cpu")
         self.leaving_together = False
+        self._leaving_for: Exception | None = None  # the others know of it, or cannot be told
         self.messages: Any = None  # the process group for all but gradients
         self.saving: Any = None  # and for a checkpoint's thread, which may not share one
         if torch.cuda.is_available():
@@ -65,7 +66,7 @@ class Ranks:
         finally:
             cls._joined = None
             if ranks.leaving_together:
-                ranks.gather(None)  # or torchrun kills the first rank before it has said why
+                ranks.meet()  # or torchrun kills the first rank before it has said why
             if had_group:
                 for group in filter(None, (ranks.messages, ranks.saving)):
                     dist.destroy_process_group(group)
@@ -87,14 +88,23 @@ class Ranks:
         # NCCL connects at its first use, and needs memory then that torch's cache may later hold.
         self.add_up(torch.zeros(_WARM_UP_VALUES if on_gpu else 1, device=self.device))
 
-    def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
-        if self.count == 1:
-            return [value]
-        values: list[Any] = [None] * self.count
-        with self.naming_a_lost_rank():
-            dist.all_gather_object(values, value, group=self.messages)
-        return values
+    def gather(self, value: T, failure: Exception | None = None) -> list[T]:
+        """Every rank's value, on every rank. If any comes with a `failure` instead, all raise the first."""
+        sent: list[Any] = [(value, failure)] * self.count
+        if self.count > 1:
+            with self.naming_a_lost_rank():
+                dist.all_gather_object(sent, (value, failure), group=self.messages)
+        if failure := next(filter(None, (failure for _, failure in sent)), None):
+            self.leave_together(failure)
+        return [value for value, _ in sent]
+
+    def meet(self) -> None:
+        self.gather(None)
+
+    def on_first(self, work: Callable[[], T]) -> T:
+        """The first rank does it, and all get its result."""
+        results: list[Any] = self.gather(work() if self.first else None)
+        return results[0]
 
     def add_up(self, tensor: Tensor) -> None:
         if self.count > 1:
@@ -129,23 +139,33 @@ class Ranks:
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:
-        """If any rank raises one of our errors in here, all raise the first."""
-        failure: Exception | None = None
+        """For a phase. A rank that raises one of our errors in it tells the others at their next `gather`.
+
+        So within it, the ranks `meet` between what may fail on one of them and any other collective.
+        """
         try:
             yield
         except (InputError, RunError) as error:
-            failure = error
-        if failure := next(filter(None, self.gather(failure)), None):
-            self.leave_together(failure)
+            if error is not self._leaving_for:
+                self.gather(None, error)
+            raise
+        self.meet()
 
     def leave_together(self, reason: Exception) -> NoReturn:
         """Every rank calls this, with the same reason."""
-        self.leaving_together = True
+        self.leaving_together, self._leaving_for = True, reason
         raise reason
+
+    def leave_alone(self, reason: Exception) -> NoReturn:
+        """The others cannot be told: they are gone, or are waiting in a collective of tensors."""
+        self._leaving_for = reason
+        raise reason from None
 
     @contextmanager
     def naming_a_lost_rank(self) -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:
-            raise RunError(f"rank {self.rank} lost contact with another rank: {first_line(error)}") from None
+            self.leave_alone(
+                RunError(f"rank {self.rank} lost contact with another rank: {first_line(error)}")
+            )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
-from ..errors import Diverged, Stopped
+from ..errors import Diverged, InputError, RunError, Stopped
 from .ranks import Ranks
 
 T = TypeVar("T")
@@ -42,27 +42,26 @@ class Stop:
         """As if that signal had come."""
         self._signal = self._signal or number
 
-    def check(self, failure: Diverged | None = None) -> None:
-        """Raises on every rank if any has been asked to stop, or has that failure."""
-        numbers, failures = zip(*self.ranks.gather((self._signal, failure)), strict=True)
-        if any(failures) or any(numbers):
-            self.ranks.leave_together(next(filter(None, failures), None) or Stopped(max(numbers)))
+    def check(self) -> None:
+        """Raises on every rank if any has been asked to stop."""
+        if number := max(self.ranks.gather(self._signal)):
+            self.ranks.leave_together(Stopped(number))
 
     def unless_asked(self, work: Callable[[], T]) -> T:
         """For work that changes nothing, and so is dropped at once on a signal. Every rank must call it."""
         if self._in_step:
             self.check()
-        try:
+        with self.ranks.failing_together(), suppress(_Abandoned):
             try:
                 self._may_abandon = not self._in_step
                 if self._in_step or not self._signal:
                     result = work()
+            except (InputError, RunError) as error:
+                if self._in_step and not isinstance(error, Diverged):
+                    self.ranks.leave_alone(error)
+                raise
             finally:
                 self._may_abandon = False
-        except _Abandoned:
-            pass
-        except Diverged as failure:
-            self.check(failure)
         self.check()  # even if the work ended: the signal may have killed the workers that graded it
         return result
 

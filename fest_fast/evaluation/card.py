@@ -47,7 +47,7 @@ def model_card(snapshot: Snapshot) -> str:
 
 def _scores(snapshot: Snapshot) -> list[str]:
     folders = (x for x in snapshot.run.evals.glob("*") if x.name.partition("-")[0] == str(snapshot.step))
-    found = filter(None, (EvalFolder(path, {}, writes=False).results() for path in sorted(folders)))
+    found = filter(None, (EvalFolder(path, {}).results() for path in sorted(folders)))
     return [
         _code(
             [", ".join(f"{key} = {as_toml(each[key])}" for key in _SAMPLING if key in each), "", *table(each)]

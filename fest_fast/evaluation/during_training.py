@@ -3,73 +3,75 @@
 import json
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..distributed.signals import Stop
 from ..progress import progress
-from ..run.atomic import discard, writing
+from ..rollout.engine import Engine
+from ..run.atomic import discard
 from ..run.folder import BEST_RECORD
 from ..run.log import RunLog
 from ..run.migrations import grader_of
 from .evaluator import Evaluator
 from .folder import EvalFolder
 from .scores import as_metrics, grading_warnings, headline
+from .suite import how_computed
+from .task import Task
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrainingEvaluation:
-    evaluator: Evaluator
+    task: Task
+    engine: Engine
+    stop: Stop
     log: RunLog
-    every: int
-    last_step: int
-    about: dict[str, Any]  # what decides the responses, beside the step and the suite
-    save_best: Callable[[Path | None], None] | None = None  # every rank calls it; the first gets a folder
+    starting_weights: int  # their checksum
+    save_model: Callable[[Path | None], None]  # every rank calls it; the first gets a folder
 
     def is_due(self, step: int) -> bool:
-        return step == self.last_step or bool(self.every and step % self.every == 0)
+        recipe = self.task.recipe
+        is_regular = recipe.eval.every > 0 and step % recipe.eval.every == 0
+        return bool(self.task.suite) and (step == recipe.steps or is_regular)
 
     def run(self, step: int, before_best: Callable[[], None]) -> None:
-        ranks, console, run = self.evaluator.ranks, self.log.console, self.log.folder
+        """The ranks are `failing_together`."""
+        ranks, run, suite = self.stop.ranks, self.log.folder, self.task.suite
+        assert suite is not None
         progress.enter("eval")
-        console.show_phase("eval")
-        start = time.perf_counter()
-        about = {"model": str(run.path.resolve()), "step": step} | self.about | self.evaluator.suite.about
-        folder = EvalFolder(run.evals / str(step), about, writes=ranks.first)
+        start, evaluator = time.perf_counter(), Evaluator(self.task, suite)
+        about = {"model": str(run.path.resolve()), "step": step, "weights": self.starting_weights}
+        about |= how_computed(self.task.recipe) | suite.about
+        folder = EvalFolder(run.evals / str(step), about)
         self.log.wait()
-        with ranks.failing_together():
-            if folder.writes and not folder.can_serve(keeps_finished=step > 0):
-                console.say(f"{folder.path} held something else, now in {run.keep_aside([folder.path])}")
-            is_new = folder.writes and not (step and folder.results())
-        results = self.evaluator.run(folder)
-        self._keep_if_best(
-            {"step": step, "avg": results["mean"]["avg"], "suite": results["suite"]}, before_best
-        )
-        self.log.evaluation(step, as_metrics(results), time.perf_counter() - start, is_new)
-        stored = f"  (as {grader_of(results)} graded it)" * (grader_of(results) != grader_of(about))
-        for line in [
-            f"eval {step}  {headline(results)}{stored}",
-            *grading_warnings(results, self.evaluator.grading.failure),
-        ]:
-            console.say(line)
-
-    def _keep_if_best(self, record: dict[str, Any], before_best: Callable[[], None]) -> None:
-        ranks, run = self.evaluator.ranks, self.log.folder
-        if not self.save_best:
-            return
-        with ranks.failing_together():
-            best = run.best_record() if ranks.first else {}
-            if best and best["suite"] != record["suite"]:  # the scores cannot be compared
-                discard(earlier := run.path / f"best-{best['step']}")
-                self.log.console.say(
-                    f"the evaluation has changed, so best/ is now {run.best.rename(earlier)}"
-                )
-                best = {}
-        if ranks.gather(record["avg"] > best.get("avg", -1))[0]:
+        is_new = ranks.on_first(partial(self._make_way, folder, step))
+        results = evaluator.run(folder, self.engine, self.stop)
+        record = {"step": step, "avg": results["mean"]["avg"], "suite": results["suite"]}
+        if self.task.recipe.eval.keep_best and ranks.on_first(partial(self._is_best, record)):
             before_best()
-            place = writing(run.best, over_a_folder=True) if ranks.first else nullcontext()
-            with ranks.failing_together(), place as folder:
-                self.save_best(folder)
-                if folder:
-                    (folder / BEST_RECORD).write_text(json.dumps(record))
+            with run.writing_model(run.best, ranks.first) as best:
+                self.save_model(best)
+                if best:
+                    (best / BEST_RECORD).write_text(json.dumps(record))
+        self.log.evaluation(step, as_metrics(results), time.perf_counter() - start, is_new)
+        stored = f"  (as {grader_of(results)} graded it)" if grader_of(results) != grader_of(about) else ""
+        self.log.console.say(
+            f"eval {step}  {headline(results)}{stored}", *grading_warnings(results, evaluator.failure)
+        )
+
+    def _make_way(self, folder: EvalFolder, step: int) -> bool:
+        """Whether its scores will be new to the trackers."""
+        if not folder.can_serve(keeps_finished=step > 0):
+            aside = self.log.folder.keep_aside([folder.path])
+            self.log.console.say(f"{folder.path} held something else, now in {aside}")
+        return not (step and folder.results())
+
+    def _is_best(self, record: dict[str, Any]) -> bool:
+        run = self.log.folder
+        if (best := run.best_record()) and best["suite"] != record["suite"]:  # they cannot be compared
+            discard(earlier := run.path / f"best-{best['step']}")
+            self.log.console.say(f"the evaluation has changed, so best/ is now {run.best.rename(earlier)}")
+            return True
+        return record["avg"] > best.get("avg", -1)

@@ -1,61 +1,55 @@
 """Samples and grades a suite, a piece at a time, into a folder."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from ..data.cells import chat_column
-from ..data.tokens import Codec
-from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
 from ..errors import InputError
 from ..records import Verdict
 from ..redaction import without_message
 from ..rollout.engine import Engine, Request, engine_seed, sample_in_order
 from ..verifier.advice import failures
-from ..verifier.grader import Grader
 from .folder import EvalFolder, Rows
 from .suite import Problem, Suite
+from .task import Task
 
 _VLLM_PIECE = 4096  # responses: each call ends by waiting for its longest, so calls should be few
 _EVALUATION = 1  # keeps these seeds apart from training's
 
 
-@dataclass
 class Evaluator:
-    suite: Suite
-    ranks: Ranks
-    stop: Stop
-    codec: Codec
-    engine: Engine
-    grading: "RowGrading"
+    def __init__(self, task: Task, suite: Suite) -> None:
+        self.suite, self._codec, self._grader = suite, task.codec, task.grader
+        self._problems = {(problem.benchmark, problem.id): problem for problem in suite.problems}
+        self.failure = ""  # of the grader, in full, for the terminal alone
 
-    def run(self, folder: EvalFolder, progress: Callable[[int], None] = lambda done: None) -> dict[str, Any]:
-        """Goes on from what the folder holds, and returns the results."""
-        problems, sampling, ranks = self.suite.problems, self.suite.sampling, self.ranks
-        responses = _VLLM_PIECE if sampling.engine == "vllm" else int(sampling.batch_size)
+    def run(
+        self,
+        folder: EvalFolder,
+        engine: Engine,
+        stop: Stop,
+        progress: Callable[[int], None] = lambda done: None,
+    ) -> dict[str, Any]:
+        """Goes on from what the folder holds, and returns the results. The ranks are `failing_together`."""
+        problems, sampling, ranks = self.suite.problems, self.suite.sampling, stop.ranks
+        responses = _VLLM_PIECE if sampling.engine == "vllm" else sampling.batch_size
         piece = max(responses // sampling.group_size, 1) * ranks.count
-        with ranks.failing_together():
-            done = folder.begin(problems, piece) if folder.writes else 0
-        for start in range(ranks.gather(done)[0], len(problems), piece):
+        for start in range(ranks.on_first(partial(folder.begin, problems, piece)), len(problems), piece):
             progress(start)
             seed = engine_seed(self.suite.about["seed"], start, ranks.rank, _EVALUATION)
             asked = problems[start : start + piece]
-            shares = ranks.gather(
-                self.stop.unless_asked(partial(self._answer, asked[ranks.rank :: ranks.count], seed))
-            )
+            answer = partial(self._answer, engine, asked[ranks.rank :: ranks.count], seed)
+            shares = ranks.gather(stop.unless_asked(answer))
             groups = [shares[place % ranks.count][place // ranks.count] for place in range(len(asked))]
-            with ranks.failing_together():
-                folder.append([row for group in groups for row in group])
+            ranks.on_first(partial(folder.append, [row for group in groups for row in group]))
         progress(len(problems))
-        with ranks.failing_together():
-            results = folder.finish() if folder.writes else {}
-        return ranks.gather(results)[0]
+        return ranks.on_first(folder.finish)
 
-    def _answer(self, problems: list[Problem], seed: int) -> list[list[dict[str, Any]]]:
+    def _answer(self, engine: Engine, problems: list[Problem], seed: int) -> list[Rows]:
         requests = [Request(problem.prompt) for problem in problems]
-        groups = sample_in_order(self.engine, requests, seed, self.suite.sampling, self.suite.top_p)
+        groups = sample_in_order(engine, requests, seed, self.suite.sampling, self.suite.top_p)
         each = [(p, n, x.ids) for p, group in zip(problems, groups, strict=True) for n, x in enumerate(group)]
         rows = [
             {
@@ -66,24 +60,16 @@ class Evaluator:
                 **chat_column(problem.example.problem),
                 "answer": problem.example.full_answer or problem.example.answer,
                 "tokens": len(ids),
-                "cut_off": not self.codec.stop_ids.ended(ids),
+                "cut_off": not self._codec.stop_ids.ended(ids),
                 "response_ids": ids,
             }
             for problem, number, ids in each
         ]
-        graded = iter(self.grading(rows))
+        graded = iter(self.graded(rows))
         return [[next(graded) for _ in group] for group in groups]
 
-
-class RowGrading:
-    """Gives rows their text and verdict, whether they are new or stored."""
-
-    def __init__(self, suite: Suite, codec: Codec, grader: Grader) -> None:
-        self._problems = {(problem.benchmark, problem.id): problem for problem in suite.problems}
-        self._codec, self._grader = codec, grader
-        self.failure = ""  # in full, for the terminal alone
-
-    def __call__(self, rows: Rows) -> Rows:
+    def graded(self, rows: Rows) -> Rows:
+        """With their text and verdict, whether they are new or stored."""
         asked = [self._problems[row["benchmark"], row["problem_id"]] for row in rows]
         golds, prompts = [problem.example for problem in asked], [problem.prompt for problem in asked]
         cut_offs, grader = [row["cut_off"] for row in rows], self._grader

@@ -1,4 +1,4 @@
-"""An evaluation's folder, as docs/evaluating.md lays it out."""
+"""An evaluation's folder, as docs/evaluating.md lays it out. The first rank alone opens it."""
 
 import json
 import os
@@ -20,9 +20,9 @@ Rows = list[dict[str, Any]]
 
 
 class EvalFolder:
-    def __init__(self, path: Path, about: dict[str, Any], writes: bool) -> None:
+    def __init__(self, path: Path, about: dict[str, Any]) -> None:
         """`about` is all that the responses depend on."""
-        self.path, self.writes, self._about = path, writes, _shareable({"format": FORMAT, **about})
+        self.path, self._about = path, _shareable({"format": FORMAT, **about})
         self._settings, self._results = path / "settings.json", path / "results.json"
         self._responses = path / "responses.jsonl"
 
@@ -49,7 +49,7 @@ class EvalFolder:
         same_weights = _read(self._settings).get("weights") == self._about["weights"]
         return not self._first_difference() or (keeps_finished and same_weights and self._results.exists())
 
-    def grade_again(self, graded: Callable[[Rows], Rows], beside: bool) -> str:
+    def grade_again(self, graded: Callable[[Rows], Rows], beside: bool) -> list[str]:
         """Has `graded` give new verdicts to any stored responses, since a reward may change unseen.
 
         They are this folder's, or with `beside` those of a finished one next to it, which stays as it is.
@@ -57,22 +57,21 @@ class EvalFolder:
         nearby = (
             sorted(self.path.parent.glob("*/results.json")) if beside and not self._settings.exists() else []
         )
-        sources = (EvalFolder(results.parent, self._about, writes=False) for results in nearby)
+        sources = (EvalFolder(results.parent, self._about) for results in nearby)
         source = next((x for x in sources if x._has_the_same_responses()), self)
         if not source._responses.exists():
-            return ""
+            return []
         before, was_finished = grader_of(_read(source._settings)), source._results.exists()
         rows = (row for row, _ in source._rows())
         with writing(self._responses) as partial, partial.open("w") as file:
             while some := list(islice(rows, _GRADED_AT_ONCE)):
                 file.writelines(json.dumps(row) + "\n" for row in graded(some))
-            self._results.unlink(
-                missing_ok=True
-            )  # so a kill leaves no score that its settings do not describe
+            # So a kill leaves no score that its settings do not describe.
+            self._results.unlink(missing_ok=True)
             self._write_settings()
         if was_finished:
             self.finish()
-        return f"graded again, without sampling: the responses in {source.path}, which {before} had graded"
+        return [f"graded again, without sampling: the responses in {source.path}, which {before} had graded"]
 
     def begin(self, problems: Sequence[Problem], piece: int) -> int:
         """How many problems are done. Only whole pieces are kept, so the rest get an unbroken run's seeds."""
@@ -88,11 +87,10 @@ class EvalFolder:
         return done
 
     def append(self, rows: list[dict[str, Any]]) -> None:
-        if self.writes:
-            with explaining_failure(self._responses), self._responses.open("a") as file:
-                file.writelines(json.dumps(row) + "\n" for row in rows)
-                file.flush()
-                os.fsync(file.fileno())
+        with explaining_failure(self._responses), self._responses.open("a") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+            file.flush()
+            os.fsync(file.fileno())
 
     def finish(self) -> dict[str, Any]:
         if not self._results.exists():
@@ -121,16 +119,12 @@ class EvalFolder:
             return False
 
     def _first_difference(self, but_for: Sequence[str] = ()) -> str | None:
+        if not self._settings.exists():
+            return None
         wanted = self._about
-        stored = (
-            _shareable(evaluation_settings(_read(self._settings), wanted))
-            if self._settings.exists()
-            else wanted
-        )
-        return next(
-            (key for key in wanted | stored if key not in but_for and stored.get(key) != wanted.get(key)),
-            None,
-        )
+        stored = _shareable(evaluation_settings(_read(self._settings), wanted))
+        differing = (key for key in wanted | stored if stored.get(key) != wanted.get(key))
+        return next((key for key in differing if key not in but_for), None)
 
 
 def _shareable(settings: dict[str, Any]) -> dict[str, Any]:

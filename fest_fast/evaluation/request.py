@@ -3,19 +3,12 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ..data.sources import each_source, locate
 from ..errors import InputError
-from ..model.loading import layer_settings, position_limit
-from ..plan.auto import require_engine
-from ..plan.devices import GIB
 from ..recipe.schema import Recipe
-from ..rollout.vllm_arguments import check_vllm_settings
 from ..run.export import model_settings
 from ..run.folder import RunFolder
 from ..run.snapshot import Snapshot
@@ -60,8 +53,7 @@ class Request:
             inherited = {"eval.max_tokens": values.get("rollout.max_tokens", "auto"), "data.skip_answers": ()}
             inherited |= {key: values[key] for key in _INHERITED if key in values}
             inherited |= {
-                "model.rope_theta": own_model.rope_theta,
-                "model.max_positions": own_model.max_positions,
+                f"model.{name}": getattr(own_model, name) for name in ("rope_theta", "max_positions")
             }
             inherited["data.date"] = run.template_date()
             inherited["reward.special_tokens"] = run.special_tokens()
@@ -76,32 +68,10 @@ class Request:
         if given.get("eval.temperature") == 0:
             inherited["eval.samples"] = 1
         place["eval.files"] = tuple(map(locate, each_source(files)))
-        recipe = Recipe().changed(inherited | given | place).with_cleaning_chosen()
+        recipe = Recipe().changed(inherited | given | place)
         named = [part for part in ("problem", "answer") if f"data.{part}_column" in given]
         template_of = snapshot.run if snapshot and "data.template" not in given else None
         return cls(recipe, snapshot, named, base, template_of)
-
-    def resolved(self, config: Any, device: torch.device, longest_prompt: int) -> Recipe:
-        on_gpu, vllm = device.type == "cuda", bool(find_spec("vllm"))
-        positions, _ = position_limit(config, "transformers")
-        recipe = self.recipe.filled(
-            {
-                "model.dtype": "bfloat16" if on_gpu else "float32",
-                "rollout.engine": "vllm" if vllm else "transformers",
-                "rollout.tensor_parallel": 1,
-                "eval.max_tokens": min(
-                    Recipe().rollout.max_tokens, max(positions - longest_prompt, positions // 4)
-                ),
-            }
-        )
-        require_engine(recipe.rollout.engine, vllm)
-        check_vllm_settings(recipe.rollout)
-        limits = {"data.max_prompt_tokens": longest_prompt, "rollout.max_tokens": recipe.eval.max_tokens}
-        cache = (longest_prompt + int(recipe.eval.max_tokens)) * _cache_values(config)
-        cache *= getattr(torch, recipe.model.dtype).itemsize
-        # transformers copies its cache as it grows, and the weights need room too.
-        room = torch.cuda.get_device_properties(device).total_memory // 4 if on_gpu else 4 * GIB
-        return recipe.changed(limits).filled({"rollout.batch_size": min(max(room // cache, 1), 256)})
 
     def about(self, recipe: Recipe) -> dict[str, Any]:
         """What decides the responses, beside the suite."""
@@ -120,18 +90,3 @@ class Request:
         if self.snapshot:
             return self.snapshot.run.evals / f"{about['step']}-{digest(about)[:8]}"
         return Path("evals") / f"{Path(about['model']).name}-{digest(about)[:8]}"
-
-
-def _cache_values(config: Any) -> int:
-    """For one token, in the widest layers. A model that has no attention gets a batch as large as any."""
-    heads, keys, size, width, layers = (
-        max(layer_settings(config, name), default=0)
-        for name in (
-            "num_attention_heads",
-            "num_key_value_heads",
-            "head_dim",
-            "hidden_size",
-            "num_hidden_layers",
-        )
-    )
-    return 2 * layers * (keys or heads) * (size or width // heads) if heads else 1

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,73 +14,66 @@ from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
 from ..errors import RunError, Stopped
 from ..model.loading import load_config, load_model, quiet_transformers
-from ..plan.devices import explaining_lack_of_memory
+from ..plan.devices import explaining_lack_of_memory, present
 from ..recipe.schema import Recipe
 from ..rollout.engine import Engine
 from ..rollout.transformers_engine import TransformersEngine
 from ..rollout.vllm_engine import VllmEngine
 from ..run.atomic import explaining_failure, remove
 from ..run.base import open_codec
+from ..run.console import Console
 from ..run.export import write_model
 from ..run.lock import locked
 from ..run.snapshot import Snapshot
-from ..terminal import printable
-from ..verifier.grader import Grader
-from .evaluator import Evaluator, RowGrading
+from .evaluator import Evaluator
 from .folder import EvalFolder
 from .request import Request
 from .scores import grading_warnings, table
-from .suite import Suite, read_problems
+from .task import Task
 
 
 def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
-    def say(*lines: str) -> None:
-        if ranks.first:
-            print(*map(printable, lines), sep="\n", flush=True)
-
+    console, asked, snapshot = Console(speaks=ranks.first), request.recipe, request.snapshot
     with ExitStack() as stack, quiet_transformers(), explaining_lack_of_memory("lower --rollout.batch_size"):
+        opened = stack.enter_context
         with ranks.failing_together():
-            recipe = request.recipe
-            config = load_config(recipe.model, to_train=False)
-            codec = open_codec(recipe.model.path, config, recipe, request.template_of)
-            grader = stack.enter_context(Grader(recipe.reward))
-            problems, summary = read_problems(recipe, codec, request.named_parts, grader.reads_rows)
-            recipe = request.resolved(config, ranks.device, max(len(problem.prompt) for problem in problems))
-            suite = Suite.of(problems, summary, recipe, config)
-            about = request.about(recipe) | suite.about
-            path = Path(os.path.expanduser(out)) if out else request.default_folder(about)
-            folder = EvalFolder(path, about, writes=ranks.first)
-            folder.require_same()
-            grading = RowGrading(suite, codec, grader)
+            config = load_config(asked.model, to_train=False)
+            codec = open_codec(asked.model.path, config, asked, request.template_of)
+            device = present(ranks.device, ranks.count)
+            task = Task.of(asked, config, codec, device, stack, trains=False, named_parts=request.named_parts)
+            recipe, suite = task.recipe, task.suite
+            assert suite is not None
+            about, evaluator = request.about(recipe) | suite.about, Evaluator(task, suite)
+            folder = EvalFolder(
+                Path(os.path.expanduser(out)) if out else request.default_folder(about), about
+            )
+            notes = []
             if ranks.first:
-                stack.enter_context(locked(path, "evaluation"))
-                if note := folder.grade_again(grading, beside=not out):
-                    suite.summary.append(note)
-            results = folder.results()
-        name = request.snapshot.path if request.snapshot else recipe.model.path
-        say(f"{name}, into {path}", *(f"  {line}" for line in [_how(recipe), *suite.summary]))
-        if not (results := ranks.gather(results)[0]):
-            if (snapshot := request.snapshot) and _needs_export(snapshot, recipe.model.dtype):
-                exported = _exported(snapshot, request.base, recipe.model.dtype, path / ".model", ranks)
-                recipe = recipe.changed({"model.path": stack.enter_context(exported)})
-            engine = stack.enter_context(
-                closing(_engine(recipe, config, codec.stop_ids, ranks, suite.longest))
+                folder.require_same()
+                opened(locked(folder.path, "evaluation"))
+                notes = folder.grade_again(evaluator.graded, beside=not out)
+            results = ranks.on_first(folder.results)
+            console.say(f"{snapshot.path if snapshot else recipe.model.path}, into {folder.path}")
+            console.summarise(_how(recipe), *suite.summary, *notes)
+            if not results and snapshot and _needs_export(snapshot, recipe.model.dtype):
+                model = folder.path / ".model"
+                if ranks.first:
+                    opened(_exported(snapshot, request.base, recipe.model.dtype, model))
+                recipe = recipe.changed({"model.path": str(model)})
+        if not results:
+            engine = opened(closing(_engine(recipe, config, codec.stop_ids, ranks, suite.longest)))
+            console.summarise(*engine.summary)
+            stop = opened(Stop(ranks, in_step=recipe.rollout.tensor_parallel != 1))
+            with (
+                ranks.failing_together(),
+                _progress_bar(len(suite.problems), folder, ranks.first) as progress,
+            ):
+                results = evaluator.run(folder, engine, stop, progress)
+        console.say("", *table(results), *grading_warnings(results, evaluator.failure))
+        if all(scores["ungraded"] > 0.5 for scores in results["benchmarks"].values()):
+            ranks.leave_together(
+                RunError("grading failed for most responses: mend the reward, and run this again")
             )
-            if engine.summary:
-                say(*(f"  {line}" for line in engine.summary))
-            evaluator = Evaluator(
-                suite,
-                ranks,
-                stack.enter_context(Stop(ranks, in_step=recipe.rollout.tensor_parallel != 1)),
-                codec,
-                engine,
-                grading,
-            )
-            results = _with_progress(evaluator, folder)
-        say("", *table(results), *grading_warnings(results, grading.failure))
-        with ranks.failing_together():
-            if all(scores["ungraded"] > 0.5 for scores in results["benchmarks"].values()):
-                raise RunError("grading failed for most responses: mend the reward, and run this again")
     return results
 
 
@@ -90,17 +83,15 @@ def _needs_export(snapshot: Snapshot, dtype: str) -> bool:
 
 
 @contextmanager
-def _exported(snapshot: Snapshot, base: str | None, dtype: str, folder: Path, ranks: Ranks) -> Iterator[str]:
+def _exported(snapshot: Snapshot, base: str | None, dtype: str, folder: Path) -> Iterator[None]:
     """The engines load a model's folder, so a checkpoint becomes one for as long as they need it."""
     try:
-        with ranks.failing_together(), explaining_failure(folder):
-            if ranks.first:
-                remove(folder)
-                write_model(snapshot, folder, getattr(torch, dtype), base)
-        yield str(folder)
-    finally:
-        if ranks.first:
+        with explaining_failure(folder):
             remove(folder)
+            write_model(snapshot, folder, getattr(torch, dtype), base)
+        yield
+    finally:
+        remove(folder)
 
 
 def _how(recipe: Recipe) -> str:
@@ -120,22 +111,21 @@ def _engine(recipe: Recipe, config: Any, stop_ids: list[int], ranks: Ranks, long
     return TransformersEngine(model.to(ranks.device), stop_ids)
 
 
-def _with_progress(evaluator: Evaluator, folder: EvalFolder) -> dict[str, Any]:
-    total, bar = len(evaluator.suite.problems), None
+@contextmanager
+def _progress_bar(total: int, folder: EvalFolder, speaks: bool) -> Iterator[Callable[[int], None]]:
+    bar = None
 
     def progress(done: int) -> None:
         nonlocal bar
         if bar is None:
-            if done and folder.writes:
+            if done and speaks:
                 print(f"  resuming after {done:,} problems", flush=True)
             seconds = 0.1 if sys.stderr.isatty() else 60  # a log file keeps every redrawing
-            bar = tqdm(
-                total=total, initial=done, unit=" problems", mininterval=seconds, disable=not folder.writes
-            )
+            bar = tqdm(total=total, initial=done, unit=" problems", mininterval=seconds, disable=not speaks)
         bar.update(done - bar.n)
 
     try:
-        return evaluator.run(folder, progress)
+        yield progress
     except Stopped as stopped:
         stopped.progress = f"the responses so far are in {folder.path}"
         raise

@@ -46,7 +46,7 @@ class Suite:
         """From a resolved recipe."""
         settings, rollout = recipe.eval, recipe.rollout
         prompt = max(len(problem.prompt) for problem in problems)
-        longest = prompt + int(settings.max_tokens)
+        longest = prompt + settings.max_tokens
         require_one_rope(config, longest, "the longest evaluation prompt + eval.max_tokens")
         positions, is_hard = position_limit(config, rollout.engine)
         if longest > positions:
@@ -63,8 +63,8 @@ class Suite:
             rollout,
             group_size=settings.samples,
             temperature=settings.temperature,
-            max_tokens=int(settings.max_tokens),
-            batch_size=max(int(int(rollout.batch_size) * room), 1),
+            max_tokens=settings.max_tokens,
+            batch_size=max(int(rollout.batch_size * room), 1),
         )
         asked = {
             "samples": settings.samples,
@@ -88,6 +88,10 @@ class Suite:
             "seed": recipe.seed,
         }
         return cls(problems, sampling, settings.top_p, longest, summary, about)
+
+    def benchmarks(self) -> list[list[Example]]:
+        names = dict.fromkeys(problem.benchmark for problem in self.problems)
+        return [[each.example for each in self.problems if each.benchmark == name] for name in names]
 
 
 def read_problems(

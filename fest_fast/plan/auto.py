@@ -14,55 +14,84 @@ from ..rollout.vllm_arguments import check_vllm_settings
 from ..verifier._verifier import usual_memory_gib, usual_workers
 from .devices import GIB, Device
 from .memory import Memory
-from .shape import Shape
+from .shape import Shape, cache_values
 
+_CPU_CACHE = 8 * GIB
 _EXTRA = 'pip install -e ".[gpu]" in the project\'s folder brings it'
 
 
-def resolve(recipe: Recipe, config: Any, device: Device, assume_installed: bool = False) -> Recipe:
-    """`assume_installed` is for planning a run on another machine."""
-    on_gpu = bool(device.arch)
+def resolve(asked: Recipe, config: Any, device: Device, assume_installed: bool = False) -> Recipe:
+    """For training. `assume_installed` is for planning a run on another machine."""
+    on_gpu, traits, method = bool(device.arch), traits_of(config), find_method(asked.method)
     vllm, liger = (assume_installed or bool(find_spec(name)) for name in ("vllm", "liger_kernel"))
     flash = assume_installed or bool(flash_module(device.arch))
-    recipe = recipe.with_cleaning_chosen().filled({"model.dtype": "bfloat16" if on_gpu else "float32"})
-    recipe = recipe.changed({"model.lora_alpha": recipe.model.lora_alpha or 2.0 * recipe.model.lora_rank})
-    traits = traits_of(config)
-    fused_attention = on_gpu and recipe.model.dtype == "bfloat16" and traits.suits_flash
-    method = find_method(recipe.method)
-    samples = method.uses_problems or method.demo_rollouts != "none" or bool(recipe.eval.files)
-    recipe = recipe.filled(
+    if not (method.uses_problems or method.demo_rollouts != "none" or asked.eval.files):  # it never samples
+        asked = asked.filled({"rollout.engine": "transformers"})
+    recipe = _for_any_command(asked, on_gpu, vllm)
+    model = recipe.model
+    fuses_attention = on_gpu and model.dtype == "bfloat16" and traits.suits_flash
+    fuses_layers = on_gpu and liger and traits.liger and not model.compile
+    recipe = recipe.changed({"model.lora_alpha": model.lora_alpha or 2.0 * model.lora_rank}).filled(
         {
             "model.kernels": "triton" if on_gpu else "torch",
-            "model.attention": "sdpa" if not fused_attention else "flash" if flash else "varlen",
-            "model.layers": "liger"
-            if on_gpu and liger and traits.liger and not recipe.model.compile
-            else "torch",
+            "model.attention": ("flash" if flash else "varlen") if fuses_attention else "sdpa",
+            "model.layers": "liger" if fuses_layers else "torch",
             "model.preflight": on_gpu,
             **rope_settings(config),
-            "rollout.engine": "vllm" if vllm and samples else "transformers",
-            "rollout.max_logprob_gap": 0.01 if recipe.model.dtype == "float32" else 0.2,
-            "reward.workers": usual_workers(),
-            "reward.memory_gib": usual_memory_gib(recipe.reward.function),
+            "rollout.max_logprob_gap": 0.01 if model.dtype == "float32" else 0.2,
             "optim.final_lr": recipe.optim.lr / 2,
             "log.hang_minutes": max(30.0, 2 * recipe.reward.timeout / 60),
             "eval.max_tokens": recipe.rollout.max_tokens,
         }
     )
-    _check_parts(recipe, config, on_gpu, flash=flash, liger=liger, vllm=vllm)
+    _check_parts(recipe, config, on_gpu, flash=flash, liger=liger)
 
     shape = Shape.of(config)
     memory = Memory(shape, Memory(shape, recipe, device).fitted(), device)
-    # transformers copies its cache as it grows, so half of the room is all that it can use.
-    room = memory.sampling()["key-value cache"] // 2 if on_gpu else 4 * GIB
-    return memory.recipe.filled({"rollout.batch_size": min(max(room // memory.sequence_cache(), 1), 256)})
+    room = memory.sampling()["key-value cache"] if on_gpu else _CPU_CACHE
+    return memory.recipe.filled(
+        {
+            "rollout.batch_size": _batch_size(room, memory.sequence_cache()),
+            "checkpoint.background": memory.has_room_to_copy_a_checkpoint(),
+        }
+    )
 
 
-def require_engine(engine: str, vllm_installed: bool) -> None:
-    if engine == "vllm" and not vllm_installed:
+def resolve_to_evaluate(asked: Recipe, config: Any, device: Device, longest_prompt: int) -> Recipe:
+    """The settings that only training reads are left as they are."""
+    positions, _ = position_limit(config, "transformers")
+    most = min(asked.rollout.max_tokens, max(positions - longest_prompt, positions // 4))
+    recipe = _for_any_command(asked, bool(device.arch), bool(find_spec("vllm")))
+    recipe = recipe.filled({"rollout.tensor_parallel": 1, "eval.max_tokens": most})
+    longest, value_size = longest_prompt + recipe.eval.max_tokens, 4 if recipe.model.dtype == "float32" else 2
+    room = device.memory // 2 if device.arch else _CPU_CACHE  # the weights need room too
+    return recipe.changed(
+        {"data.max_prompt_tokens": longest_prompt, "rollout.max_tokens": recipe.eval.max_tokens}
+    ).filled({"rollout.batch_size": _batch_size(room, longest * cache_values(config) * value_size)})
+
+
+def _for_any_command(asked: Recipe, on_gpu: bool, has_vllm: bool) -> Recipe:
+    recipe = asked.with_cleaning_chosen().filled(
+        {
+            "model.dtype": "bfloat16" if on_gpu else "float32",
+            "rollout.engine": "vllm" if has_vllm else "transformers",
+            "reward.special_tokens": True,
+            "reward.workers": usual_workers(),
+            "reward.memory_gib": usual_memory_gib(asked.reward.function),
+        }
+    )
+    if recipe.rollout.engine == "vllm" and not has_vllm:
         raise InputError(f'rollout.engine is "vllm", but vLLM is not installed: {_EXTRA}')
+    check_vllm_settings(recipe.rollout)
+    return recipe
 
 
-def _check_parts(recipe: Recipe, config: Any, on_gpu: bool, *, flash: bool, liger: bool, vllm: bool) -> None:
+def _batch_size(room: int, sequence_bytes: int) -> int:
+    """transformers copies its cache as it grows, so half of the room is all that it can use."""
+    return min(max(room // 2 // sequence_bytes, 1), 256)
+
+
+def _check_parts(recipe: Recipe, config: Any, on_gpu: bool, *, flash: bool, liger: bool) -> None:
     """The keywords say what is installed."""
     model, engine, traits = recipe.model, recipe.rollout.engine, traits_of(config)
     runs_triton = on_gpu or os.environ.get("TRITON_INTERPRET") == "1"
@@ -81,8 +110,6 @@ def _check_parts(recipe: Recipe, config: Any, on_gpu: bool, *, flash: bool, lige
         raise InputError('model.layers is "liger", which needs a GPU and layers like those of Llama')
     if model.layers == "liger" and model.compile:
         raise InputError('model.compile fuses the layers itself, so it needs model.layers = "torch"')
-    require_engine(engine, vllm)
-    check_vllm_settings(recipe.rollout)
     _check_positions(config, engine, recipe.data.max_prompt_tokens + recipe.rollout.max_tokens)
 
 

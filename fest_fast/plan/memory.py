@@ -55,11 +55,11 @@ class Memory:
 
     def on_host(self) -> dict[str, int]:
         optim, parts = self.recipe.optim, {}
-        if optim.offload_optimizer is True:
+        if optim.offload_optimizer:
             parts["optimiser"] = (12 if self._ways == 1 else 8) * self.trained
-        if optim.offload_reference is True:
+        if optim.offload_reference:
             parts["reference"] = self._reference
-        if optim.offload_frozen is True:
+        if optim.offload_frozen:
             parts["frozen weights"] = self._weights
         if find_method(self.recipe.method).uses_extra_updates:
             parts["second optimiser"] = 8 * self.trained
@@ -75,8 +75,8 @@ class Memory:
 
     def updating(self) -> dict[str, int]:
         """On top of the resident parts, in an update's worst micro-batch."""
-        tokens = max(int(self.recipe.optim.micro_batch_tokens), self._longest)
-        kept = int(self.recipe.optim.recompute_above)
+        tokens = max(self.recipe.optim.micro_batch_tokens, self._longest)
+        kept = self.recipe.optim.recompute_above
         activations = min(tokens, kept) * self._per_token + self._transient(tokens, recomputes=kept < tokens)
         # An offloaded reference visits between micro-batches, when no activations are held.
         visiting = self.on_host().get("reference", 0) * (self._ways == 1)
@@ -85,7 +85,9 @@ class Memory:
     def sampling(self) -> dict[str, int]:
         """On top of the resident parts. The cache takes what is left."""
         has_copy = self.recipe.rollout.engine == "vllm" or self._ways > 1
-        engine = has_copy * self._weights // self._engine_width - self.on_host().get("frozen weights", 0)
+        engine = has_copy * self._weights // self.recipe.rollout.tensor_parallel - self.on_host().get(
+            "frozen weights", 0
+        )
         return {
             "engine's weights": engine,
             "key-value cache": self.usable - sum(self.resident().values()) - engine,
@@ -94,15 +96,28 @@ class Memory:
     def shortfall(self) -> int:
         """By how much the tighter phase misses; 0 or less if both fit."""
         updating = sum(self.resident().values()) + sum(self.updating().values()) - self.usable
-        return max(updating, self.sequence_cache() // self._engine_width - self.sampling()["key-value cache"])
+        return max(
+            updating,
+            self.sequence_cache() // self.recipe.rollout.tensor_parallel - self.sampling()["key-value cache"],
+        )
 
     def sequence_cache(self) -> int:
         return self._longest * self.shape.cache_bytes(self.value_size)
 
     def cached_tokens(self) -> int:
         return (
-            self.sampling()["key-value cache"] * self._engine_width // self.shape.cache_bytes(self.value_size)
+            self.sampling()["key-value cache"]
+            * self.recipe.rollout.tensor_parallel
+            // self.shape.cache_bytes(self.value_size)
         )
+
+    def checkpoint(self) -> int:
+        return (12 + 8 * find_method(self.recipe.method).uses_extra_updates) * self.trained
+
+    def has_room_to_copy_a_checkpoint(self) -> bool:
+        """If a rank's share takes at most half of the host's memory that the run leaves."""
+        taken = self.on_host() | ({} if self.device.arch else self.resident())
+        return 2 * self.checkpoint() // self.device.gpus <= self.device.host_memory - sum(taken.values())
 
     def disk(self, mean_tokens: float | None = None, done: int = 0) -> dict[str, int]:
         """With the rollouts after step `done`. A checkpoint is removed after the next is written."""
@@ -111,11 +126,10 @@ class Memory:
         prompts += (method.demo_rollouts != "none") * recipe.rollout.demo_prompts
         logged = (recipe.steps - done) // recipe.log.rollouts_every if recipe.log.rollouts_every else 0
         tokens = prompts * recipe.rollout.group_size * (mean_tokens or 0.3 * recipe.rollout.max_tokens)
-        checkpoint = (12 + 8 * method.uses_extra_updates) * self.trained * bool(recipe.checkpoint.every)
         copies = 2 if self._ways > 1 or recipe.model.lora_rank else 1  # those pass through a scratch file
         kept = min(recipe.checkpoint.keep + 1, -(-recipe.steps // max(recipe.checkpoint.every, 1)))
         return {
-            "checkpoints": kept * checkpoint,
+            "checkpoints": kept * self.checkpoint() if recipe.checkpoint.every else 0,
             "models": (copies + recipe.eval.keep_best) * 4 * self.shape.parameters,
             "rollouts": int(
                 logged * tokens * (_COMPRESSED_TOKEN if recipe.log.compress_rollouts else _LOGGED_TOKEN)
@@ -207,11 +221,7 @@ class Memory:
 
     @property
     def _ways(self) -> int:
-        return self.device.gpus if self.recipe.optim.shard is True else 1
-
-    @property
-    def _engine_width(self) -> int:
-        return width if isinstance(width := self.recipe.rollout.tensor_parallel, int) else 1
+        return self.device.gpus if self.recipe.optim.shard else 1
 
     @property
     def _reference(self) -> int:

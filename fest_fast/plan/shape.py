@@ -87,6 +87,14 @@ class Shape:
         return 2 * self.active_parameters * length + attention + 2 * self.vocab * self.width * response
 
 
+def cache_values(config: Any) -> int:
+    """Of one token, from a config alone: an engine may load a model that has no `Shape`."""
+    heads = _setting(config, "num_attention_heads")
+    size = _setting(config, "head_dim") or _setting(config, "hidden_size") // max(heads, 1)
+    keys = _setting(config, "num_key_value_heads") or heads
+    return max(2 * _setting(config, "num_hidden_layers") * keys * size, 1)
+
+
 def _setting(config: Any, *names: str) -> int:
     """The first that it has, or 0. Where layers differ, the largest."""
     values = next(filter(None, (layer_settings(config, name) for name in names)), [0])

@@ -19,7 +19,8 @@ def settings_table() -> list[tuple[str, str, str, str]]:
     """Each key, its default, the values that it takes, and its meaning."""
     defaults = Recipe().values()
     return [
-        (key, as_toml(defaults[key]), describe(_TYPES[key]), x.metadata["meaning"]) for key, x in SETTINGS.items()
+        (key, as_toml(defaults[key]), describe(_TYPES[key]), x.metadata["meaning"])
+        for key, x in SETTINGS.items()
     ]
 
 

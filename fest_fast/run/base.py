@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from transformers import GenerationConfig
@@ -21,14 +22,15 @@ def base_of(run: RunFolder, model_path: str) -> str:
 
 
 def keep_base(run: RunFolder, source: str, config: Any, recipe: Recipe) -> None:
-    if not run.writes or source == str(run.base):
+    if source == str(run.base):
         return
     tokenizer, stop_ids = load_tokenizer(source, config)
     with writing(run.base, over_a_folder=True) as folder:
         for part in (config, tokenizer, GenerationConfig(eos_token_id=stop_ids)):
             part.save_pretrained(folder)
         if recipe.data.template not in ("chat", "none"):
-            shutil.copyfile(recipe.data.template, folder / _TEMPLATE)
+            file = Path(recipe.data.template)
+            shutil.copyfile(file if file.exists() else Path(source, _TEMPLATE), folder / _TEMPLATE)
 
 
 def open_codec(source: str, config: Any, recipe: Recipe, template_of: RunFolder | None = None) -> Codec:

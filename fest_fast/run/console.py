@@ -1,12 +1,12 @@
-"""What a run shows in the terminal."""
+"""What a run or an evaluation shows in the terminal."""
 
 import sys
 import time
-from itertools import chain
 from typing import Any, Self
 
 from tqdm import tqdm
 
+from ..progress import progress
 from ..terminal import printable, silence
 
 _BAR = "{bar} {n_fmt}/{total_fmt} steps, {elapsed} gone, {remaining} left{postfix}"
@@ -21,36 +21,37 @@ _COLUMNS = {
 
 
 class Console:
-    def __init__(self, steps: int, speaks: bool) -> None:
+    def __init__(self, speaks: bool, steps: int = 0) -> None:
         self._steps, self._done, self._speaks = steps, 0, speaks
         self._live = speaks and sys.stderr.isatty()
         self._bar, self.unheard = tqdm(disable=True), ""  # why the output cannot be written
 
     def __enter__(self) -> Self:
+        progress.listeners.append(self._show_phase)
         return self
 
     def __exit__(self, *_: object) -> None:
+        progress.listeners.remove(self._show_phase)
         self._bar.close()
 
-    def say(self, line: str) -> None:
-        if self._speaks:
+    def say(self, *lines: str) -> None:
+        if self._speaks and lines:
             try:
-                tqdm.write(printable(line))
+                tqdm.write("\n".join(map(printable, lines)))
                 print(end="", flush=True)
             except OSError as error:  # a closed pipe or terminal, or a full disk: the run must still save
                 silence(sys.stdout)
                 self.unheard = str(error.strerror)
 
-    def summarise(self, *parts: list[str]) -> None:
-        for line in chain(*parts):
-            self.say(f"  {line}")
+    def summarise(self, *lines: str) -> None:
+        self.say(*(f"  {line}" for line in lines))
 
     def start(self, done: int) -> None:
         self._done, self._start = done, time.monotonic()
         self._bar = tqdm(total=self._steps, initial=self._done, bar_format=_BAR, disable=not self._live)
 
-    def show_phase(self, phase: str) -> None:
-        self._bar.set_postfix_str(phase)
+    def _show_phase(self) -> None:
+        self._bar.set_postfix_str(progress.phase)
 
     def report(self, metrics: dict[str, Any]) -> None:
         step, steps = metrics["step"], self._steps

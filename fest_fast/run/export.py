@@ -16,7 +16,7 @@ from ..model.weights import Weights, hollow_copy
 from ..recipe.schema import ModelSettings
 from . import checkpoint_files as files
 from .base import base_of, open_codec
-from .origin import config_record, require_same_model
+from .fingerprint import config_record, require_same_model
 from .snapshot import Snapshot
 
 _READS = 8  # each maps a part of the files, which counts as memory until it ends
@@ -40,7 +40,7 @@ def model_settings(snapshot: Snapshot, base: str | None = None) -> ModelSettings
 def write_model(snapshot: Snapshot, folder: Path, dtype: torch.dtype, base: str | None = None) -> None:
     settings, recipe = model_settings(snapshot, base), snapshot.recipe()
     config = load_config(settings)
-    origin: dict[str, Any] = {"config": config_record(config)}
+    fingerprint: dict[str, Any] = {"config": config_record(config)}
     if snapshot.is_checkpoint:
         codec = open_codec(settings.path, config, recipe, template_of=snapshot.run)
         tokenizer, stop_ids = codec.tokenizer, list(codec.stop_ids)
@@ -53,8 +53,8 @@ def write_model(snapshot: Snapshot, folder: Path, dtype: torch.dtype, base: str 
         with snapshot.verified() as held:
             trained = {name[7:] for name in files.tensor_names(held) if name.startswith("weight/")}
             if frozen := [x for name, x in model.named_parameters() if name not in trained]:
-                origin["model"] = files.weights_checksum(dict(model.named_parameters()))
-            require_same_model(snapshot.path, files.read_manifest(held), origin)
+                fingerprint["model"] = files.weights_checksum(dict(model.named_parameters()))
+            require_same_model(snapshot.path, files.read_manifest(held), fingerprint)
             for weight in frozen:  # as the run had them
                 weight.data = weight.data.to(getattr(torch, settings.dtype))
             if settings.lora_rank:

@@ -24,18 +24,34 @@ from .lock import locked
 from .migrations import first_day, stored_settings
 
 BEST_RECORD = "best.json"
+_MODEL = re.compile(r"(final|best)(?:-(\d+))?")  # an earlier one has its step
 _TO_SUIT_THE_MACHINE = {
     key for key, value in Recipe().values().items() if value == "auto" and SETTINGS[key].metadata["free"]
 }
 
 
 class RunFolder:
-    def __init__(self, path: str, writes: bool) -> None:
-        self.path, self.writes = Path(path), writes
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
         self.final, self.checkpoints, self.evals = (self.path / n for n in ("final", "checkpoints", "evals"))
         self._recipe, self._metrics = self.path / "recipe.toml", self.path / "metrics.jsonl"
         self._rollouts, self.best, self.stacks = (self.path / n for n in ("rollouts", "best", "stacks"))
-        self.base = self.path / "base"
+        self.base, self.prompts = self.path / "base", self.path / "prompts.parquet"
+
+    @classmethod
+    def holding(cls, path: Path) -> "RunFolder | None":
+        """The run that `path` is, or is named as a checkpoint or a model of."""
+        places = [path]
+        if path.parent.name == "checkpoints" and path.name.isdecimal():
+            places.append(path.parent.parent)
+        elif _MODEL.fullmatch(path.name):
+            places.append(path.parent)
+        return next(
+            (run for run in map(cls, places) if run._recipe.is_file() and run._metrics.is_file()), None
+        )
+
+    def checkpoint(self, step: int) -> Path:
+        return self.checkpoints / str(step)
 
     def saved_steps(self) -> list[int]:
         """Of the checkpoints, oldest first."""
@@ -46,10 +62,9 @@ class RunFolder:
         return max(self._logged(), default=0)
 
     def reserves(self, path: Path) -> bool:
-        top = Path(os.path.relpath(path.resolve(), self.path.resolve())).parts[:1]
-        return any(
-            re.match(r"(final|best)(-\d+)?$|(base|checkpoints|evals|rollouts|stacks)$", name) for name in top
-        )
+        top = self.path / os.path.relpath(path.resolve(), self.path.resolve()).partition("/")[0]
+        parts = (self.base, self.prompts, self.checkpoints, self.evals, self._rollouts, self.stacks)
+        return top in parts or (top != self.path and bool(_MODEL.fullmatch(top.name)))
 
     def has_begun(self) -> bool:
         return bool(self._logged() or self.saved_steps())
@@ -81,10 +96,10 @@ class RunFolder:
 
     def models(self) -> list[tuple[int, Path]]:
         """Those that it has saved, each with its step."""
-        earlier = (x for x in self.path.glob("*-*") if re.fullmatch(r"(best|final)-\d+", x.name))
         found = [(best["step"], self.best)] if (best := self.best_record()) else []
-        found += [(int(path.name.partition("-")[2]), path) for path in sorted(earlier)]
-        return found + [(self.finished_steps(), self.final)] * self.final.exists()
+        earlier = filter(None, (_MODEL.fullmatch(path.name) for path in sorted(self.path.glob("*-*"))))
+        found += [(int(name[2]), self.path / name[0]) for name in earlier]
+        return [*found, (self.finished_steps(), self.final)] if self.final.exists() else found
 
     def best_record(self) -> dict[str, Any]:
         """The "step", "avg" and "suite" of best/. Empty if there is none."""
@@ -131,6 +146,14 @@ class RunFolder:
             return date.today().isoformat()
         return self.settings().get("data.date") or first_day(self._recipe)
 
+    def has_lost(self, template: str) -> bool:
+        """Whether that is the template's file that it began with, and is no longer there."""
+        return (
+            self.has_begun()
+            and self.settings().get("data.template") == template
+            and not Path(template).exists()
+        )
+
     def require_same_run(self, recipe: Recipe, moved: Collection[str]) -> None:
         """`moved` are the paths whose content a checkpoint knows. A run with no step may change freely."""
         if not self.has_begun():
@@ -151,9 +174,6 @@ class RunFolder:
 
     @contextmanager
     def locked(self, steps: int) -> Iterator[None]:
-        if not self.writes:
-            yield
-            return
         with locked(self.path, "trainer"):
             self.require_usable(steps)  # another may have finished here while this one loaded
             yield
@@ -163,8 +183,6 @@ class RunFolder:
 
         `asked` is the recipe with each "auto" still in it.
         """
-        if not self.writes:
-            return []
         by_hand = _TO_SUIT_THE_MACHINE - {key for key, value in asked.values().items() if value == "auto"}
         if os.path.isdir(recipe.model.path):  # so that it is found from any folder
             recipe = recipe.changed({"model.path": os.path.abspath(recipe.model.path)})
@@ -186,7 +204,7 @@ class RunFolder:
     def keep_aside(self, paths: Iterable[Path]) -> Path:
         """In a folder that is a run too. Its metrics go last, so the next start finishes after a kill."""
         places = (self.path / f"abandoned-{number}" for number in count(1))
-        aside = RunFolder(str(next(x for x in places if not (x / self._metrics.name).exists())), writes=True)
+        aside = RunFolder(next(x for x in places if not (x / self._metrics.name).exists()))
         with explaining_failure(aside.path):
             aside.evals.mkdir(parents=True, exist_ok=True)
             aside._recipe.write_bytes(self._recipe.read_bytes())
@@ -198,30 +216,26 @@ class RunFolder:
         return aside.path
 
     def log_metrics(self, metrics: dict[str, Any]) -> None:
-        if self.writes:
-            with explaining_failure(self._metrics), self._metrics.open("a") as file:
-                print(_line(metrics), end="", file=file, flush=True)
-                os.fsync(file.fileno())  # so that no checkpoint is ever ahead of the metrics
+        with explaining_failure(self._metrics), self._metrics.open("a") as file:
+            print(_line(metrics), end="", file=file, flush=True)
+            os.fsync(file.fileno())  # so that no checkpoint is ever ahead of the metrics
 
     def add_to_last_step(self, scores: dict[str, Any], seconds: float) -> None:
         """An evaluation is long, so its step's line and any checkpoint are written before it."""
-        if (
-            self.writes
-            and (lines := list(self._logged().values()))
-            and not scores.keys() <= (last := json.loads(lines[-1])).keys()
-        ):
+        lines = list(self._logged().values())
+        if lines and not scores.keys() <= (last := json.loads(lines[-1])).keys():
             spent = {key: last.get(key, 0) + seconds for key in ("seconds", "seconds/eval")}
             self._rewrite_metrics([*lines[:-1], _line(last | scores | spent)])
 
     def log_rollouts(self, step: int, rows: Iterable[dict[str, Any]], compress: bool = False) -> None:
-        if self.writes:
-            path = self._rollouts / (f"{step}.jsonl" + ".gz" * compress)
-            opened: Any = partial(gzip.open, compresslevel=1) if compress else open
-            with writing(path) as unfinished, opened(unfinished, "wt") as file:
-                file.writelines(json.dumps(row) + "\n" for row in rows)
+        path = self._rollouts / (f"{step}.jsonl" + ".gz" * compress)
+        opened: Any = partial(gzip.open, compresslevel=1) if compress else open
+        with writing(path) as unfinished, opened(unfinished, "wt") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
 
-    def writing_final(self) -> AbstractContextManager[Path | None]:
-        return writing(self.final) if self.writes else nullcontext()
+    def writing_model(self, path: Path, is_first: bool) -> AbstractContextManager[Path | None]:
+        """Every rank takes part in saving one, and the first alone gets a folder."""
+        return writing(path, over_a_folder=path == self.best) if is_first else nullcontext()
 
     def _keep_what_is_lost(self, done: int, recipe: str) -> list[str]:
         """The steps after `done` may be made differently, so their models and scores leave this run."""
@@ -237,11 +251,9 @@ class RunFolder:
                 f"warning: the run reached step {self.finished_steps()} but has no checkpoint, so it starts "
                 f"again; what it had written is kept in {self.keep_aside([self._rollouts, *lost])}"
             ]
-        return (
-            [f"the models and scores of the steps that were lost are in {self.keep_aside(lost)}"]
-            if lost
-            else []
-        )
+        if lost:
+            return [f"the models and scores of the steps that were lost are in {self.keep_aside(lost)}"]
+        return []
 
     def _logged(self) -> dict[int, str]:
         """Whole lines, by step. A branch's begin after the step that it started from."""

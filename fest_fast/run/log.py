@@ -1,84 +1,78 @@
 """Writes each step down in a thread, while the next one runs."""
 
-from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any, Self
 
+from ..data.tokens import Codec
 from ..distributed.ranks import Ranks
 from ..errors import Diverged
 from ..metrics import Meter
-from ..recipe.schema import LogSettings
+from ..recipe.schema import Recipe
 from ..records import Sampled
 from .console import Console
 from .folder import RunFolder
 from .health import Health
-from .rollouts import reward_warnings, rollout_metrics
+from .rollouts import reward_warnings, rollout_metrics, rollout_rows
 from .trackers import Trackers
 
 
-@dataclass
 class RunLog:
     """A checkpoint waits for the log, and resuming drops what is past it: so each step is logged once."""
 
-    ranks: Ranks
-    meter: Meter
-    folder: RunFolder
-    console: Console
-    trackers: Trackers
-    settings: LogSettings
-    rows_of: Callable[[Sampled], Iterable[dict[str, Any]]]
-    reward_has_changed: bool = False  # which the next step's line says
-
-    def __enter__(self) -> Self:
+    def __init__(
+        self, recipe: Recipe, ranks: Ranks, meter: Meter, console: Console, codec: Codec, done: int
+    ) -> None:
+        self.folder, self.console = RunFolder(recipe.out), console
+        self._recipe, self._ranks, self._meter, self._codec = recipe, ranks, meter, codec
         self._thread = ThreadPoolExecutor(1, "log")
         self._writing: Future[None] | None = None
         self._warned: set[str] = set()
         self._health = Health()
-        for metrics in self.folder.metrics() if self.folder.writes else ():  # of the steps before a resume
+        for metrics in self.folder.metrics() if ranks.first else ():  # of the steps before a resume
             self._health.note(metrics)
-        self._health = self.ranks.gather(self._health)[0]
-        self.meter.restart()
+        self._trackers = Trackers(recipe, done, console.say) if ranks.first else None
+
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *failure: Any) -> None:
         self._thread.shutdown()
+        if self._trackers:
+            self._trackers.close(*failure)
 
-    def step(self, number: int, groups: Sampled) -> None:
+    def start(self, done: int) -> None:
+        self.console.start(done)
+        self._meter.restart()
+
+    def step(self, number: int, groups: Sampled, asleep_bytes: int) -> None:
+        """Stops the run if it has stopped learning."""
         self.wait()
-        metrics: dict[str, Any] = {"step": number} | rollout_metrics(groups) | self.meter.read()
-        if self.reward_has_changed:
-            metrics["reward_changed"], self.reward_has_changed = 1, False
-        metrics["peak_memory_gib"] = max(self.ranks.gather(metrics["peak_memory_gib"]))
-        if self.folder.writes:
+        metrics: dict[str, Any] = {"step": number} | rollout_metrics(groups) | self._meter.read(asleep_bytes)
+        metrics["peak_memory_gib"] = max(self._ranks.gather(metrics["peak_memory_gib"]))
+        if self._ranks.first:
             self._writing = self._thread.submit(self._write, number, groups, metrics)
         self.console.report(metrics)
-        for kind, warning in reward_warnings(groups).items():
-            if kind not in self._warned:
-                self._warned.add(kind)
-                self.console.say(warning)
-        for warning in self._health.note(metrics):
-            self.console.say(warning)
-
-    def require_learning(self, is_last_step: bool) -> None:
-        if reason := self.ranks.gather(self._health.reason_to_stop(is_last_step))[0]:
-            self.ranks.leave_together(Diverged(reason))
+        new = {kind: warning for kind, warning in reward_warnings(groups).items() if kind not in self._warned}
+        self._warned.update(new)
+        self.console.say(*new.values(), *self._health.note(metrics))
+        if reason := self._ranks.on_first(lambda: self._health.reason_to_stop(number == self._recipe.steps)):
+            self._ranks.leave_together(Diverged(reason))
 
     def evaluation(self, step: int, scores: dict[str, float], seconds: float, is_new: bool) -> None:
-        with self.ranks.failing_together():
-            self.folder.add_to_last_step(scores, seconds)
-        if is_new:
-            self.trackers.log(step, scores)
-        self.meter.restart()
+        self._ranks.on_first(lambda: self.folder.add_to_last_step(scores, seconds))
+        if is_new and self._trackers:
+            self._trackers.log(step, scores)
+        self._meter.restart()
 
     def wait(self) -> None:
-        """Until the last step is on the disk. If that failed, every rank raises."""
-        with self.ranks.failing_together():
-            if self._writing:
-                self._writing.result()
+        """Until the last step is on the disk."""
+        self._ranks.on_first(lambda: self._writing and self._writing.result())
 
     def _write(self, number: int, groups: Sampled, metrics: dict[str, Any]) -> None:
-        if (every := self.settings.rollouts_every) and number % every == 0:
-            self.folder.log_rollouts(number, self.rows_of(groups), self.settings.compress_rollouts)
+        settings = self._recipe.log
+        if settings.rollouts_every and number % settings.rollouts_every == 0:
+            rows = rollout_rows(groups, self._codec.tokenizer, self._recipe)
+            self.folder.log_rollouts(number, rows, settings.compress_rollouts)
         self.folder.log_metrics(metrics)
-        self.trackers.log(number, metrics)
+        if self._trackers:
+            self._trackers.log(number, metrics)

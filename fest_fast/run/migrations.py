@@ -1,10 +1,12 @@
 """What run folders of earlier releases lack, or hold and should not. They are never rewritten to be read."""
 
+from collections.abc import Callable, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 from ..data.files import read_rows
+from ..data.sources import locate
 from ..data.streams import Streams
 from ..recipe.values import read_toml
 
@@ -37,20 +39,26 @@ def evaluation_settings(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[
     return {"prompts": wanted.get("prompts")} | stored | {"grader": grader_of(stored)}
 
 
-def had_other_problems(
-    rollouts: dict[int, Path], manifest: dict[str, Any], streams: Streams, resamples: bool
+def trained_on_its_evaluations(
+    manifest: dict[str, Any], stored: Callable[[], dict[str, Any]], files: Sequence[str]
 ) -> bool:
+    """Releases did not keep these files' problems out of training, so none is left to be kept apart."""
+    is_older = bool(manifest) and "sources" not in manifest
+    return is_older and [*map(locate, stored().get("eval.files", ()))] == [*files]
+
+
+def had_other_problems(rollouts: dict[int, Path], manifest: dict[str, Any], streams: Streams) -> bool:
     """For a checkpoint that does not know its files, the rollouts that were logged last are the evidence.
 
     A reader changes a prompt or a gold, but seldom both, and the order only by leaving rows out.
     """
-    if not manifest or "sources" in manifest or manifest["data"] == streams.origin["data"]:
+    if not manifest or "sources" in manifest or manifest["data"] == streams.selection.fingerprint["data"]:
         return False
     if not (step := max((step for step in rollouts if step <= manifest["step"]), default=0)):
         return False
     rows = (row for _, row in read_rows(rollouts[step]) if row["stream"] == "problems")
     logged = {row["group"]: (tuple(row["prompt_ids"]), row["answer"]) for row in rows}.values()
-    if streams.has_every_row and not resamples:
+    if streams.selection.has_every_row and not streams.replacements.per_step:
         pairs = zip(logged, streams.problems.at(step), strict=False)
         known = sum(ids == tuple(prompt.ids) or gold == prompt.answer for (ids, gold), prompt in pairs)
     else:

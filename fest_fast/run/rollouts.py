@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
+from ..recipe.schema import Recipe
 from ..records import Group, Sampled, equal_parts, reward_metrics, rollouts_of
 from ..verifier.advice import failures, right_at_warning
 
@@ -46,13 +47,11 @@ def reward_warnings(sampled: Sampled) -> dict[str, str]:
     return warnings
 
 
-def rollout_rows(
-    sampled: Sampled, tokenizer: Any, updates: int, with_logprobs: bool
-) -> Iterator[dict[str, Any]]:
+def rollout_rows(sampled: Sampled, tokenizer: Any, recipe: Recipe) -> Iterator[dict[str, Any]]:
     placed = [
         (stream, update, group)
         for stream, groups in sampled.items()
-        for update, part in enumerate(equal_parts(groups, updates))
+        for update, part in enumerate(equal_parts(groups, recipe.optim.updates_per_step))
         for group in part
     ]
     for number, (stream, update, group) in enumerate(placed):
@@ -64,7 +63,7 @@ def rollout_rows(
             own = {"reward": rollout.reward, "response": rollout.text, "response_ids": rollout.response}
             if rollout.verdict.parts:
                 own["parts"] = rollout.verdict.parts
-            if with_logprobs and rollout.engine_logprobs is not None:
+            if recipe.loss.importance_cap and rollout.engine_logprobs is not None:
                 own["engine_logprobs"] = rollout.engine_logprobs.tolist()
             yield {**place, **own, "prompt_ids": prompt.ids, **once}
             once = {}

@@ -1,7 +1,6 @@
 """A run's model at one step, as a user names it: by the run, or by a checkpoint or a model in it."""
 
 import os
-import re
 import shutil
 import weakref
 from collections.abc import Iterator
@@ -34,32 +33,30 @@ class Snapshot:
     def find(cls, name: str, step: int | None = None, checkpoint: bool = False) -> "Snapshot | None":
         """None if it is no part of a run. A run by itself means its newest step."""
         path = Path(os.path.expanduser(name))
-        in_checkpoints = path.parent.name == "checkpoints" and path.name.isdecimal()
-        is_model = not checkpoint and re.fullmatch(r"(final|best)(-\d+)?", path.name)
-        places = [path, *[path.parent.parent] * in_checkpoints, *[path.parent] * bool(is_model)]
-        found = (x for x in places if (x / "recipe.toml").is_file() and (x / "metrics.jsonl").is_file())
-        if not (place := next(found, None)):
+        if not (run := RunFolder.holding(path)):
             real = os.path.realpath(path)  # it may be a link, or the current folder
             return cls.find(real, step, checkpoint) if real != str(path) else None
-        run = RunFolder(str(place), writes=False)
-        kept = [(each, run.checkpoints / str(each)) for each in run.saved_steps()]
-        kept += [] if checkpoint else run.models()  # after a step's checkpoint, and so preferred to it
-        named = [
-            (n, x)
-            for n, x in kept
-            if (not x.name.startswith("best") or step is not None if path == place else x == path)
-        ]
-        if chosen := sorted((each for each in named if step in (None, each[0])), key=lambda each: each[0]):
+        kept = [(each, run.checkpoint(each)) for each in run.saved_steps()]
+        if not checkpoint:
+            kept += run.models()  # after a step's checkpoint, and so preferred to it
+        if path != run.path:
+            named = [(n, x) for n, x in kept if x == path and step in (None, n)]
+        elif step is None:
+            named = [(n, x) for n, x in kept if not x.name.startswith(run.best.name)]
+        else:
+            named = [(n, x) for n, x in kept if n == step]
+        if chosen := sorted(named, key=lambda each: each[0]):
             try:
                 return cls(run, *chosen[-1])
             except FileNotFoundError:
                 if chosen[-1][1].exists():
                     raise
                 return cls.find(name, step, checkpoint)  # the run has just saved a newer one
-        if not kept or (path, step) == (place, None):
-            raise InputError(f"{place} has no checkpoint yet: see checkpoint.every")
+        if not kept or (path, step) == (run.path, None):
+            raise InputError(f"{run.path} has no checkpoint yet: see checkpoint.every")
         steps = ", ".join(map(str, sorted({each for each, _ in kept})))
-        asked = f"{path} is not there" if step is None else f"{path} does not hold step {step}"
+        lack = "is not a checkpoint" if path.exists() else "is not there"
+        asked = f"{path} {lack}" if step is None else f"{path} does not hold step {step}"
         raise InputError(f"{asked}; the run has kept {'checkpoints of ' * checkpoint}steps {steps}")
 
     def recipe(self) -> Recipe:

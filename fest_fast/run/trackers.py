@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Self
+from typing import Any
 
 from ..errors import InputError, RunError, first_line
-from ..recipe.schema import LogSettings
+from ..recipe.schema import LogSettings, Recipe
 from .atomic import explaining_failure, writing
 
 Log = Callable[[int, dict[str, float]], None]
@@ -23,24 +23,15 @@ def require_trackers(settings: LogSettings) -> None:
 
 
 class Trackers:
-    def __init__(self, warn: Callable[[str], None]) -> None:
-        self._warn, self._closing = warn, ExitStack()
-        self._logs: dict[str, Log] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *failure: Any) -> None:
-        self._closing.__exit__(*failure)
-
-    def open(self, settings: LogSettings, folder: Path, config: dict[str, Any], done: int) -> None:
-        if settings.tensorboard:
-            with explaining_failure(events := folder / "tensorboard"):
-                self._logs["TensorBoard"] = self._closing.enter_context(_tensorboard(events, done))
-        if settings.wandb:
-            self._logs["Weights & Biases"] = self._closing.enter_context(
-                _wandb(settings.wandb, folder, config)
-            )
+    def __init__(self, recipe: Recipe, done: int, warn: Callable[[str], None]) -> None:
+        self._warn, self._logs, folder = warn, dict[str, Log](), Path(recipe.out)
+        with ExitStack() as stack:
+            if recipe.log.tensorboard:
+                with explaining_failure(events := folder / "tensorboard"):
+                    self._logs["TensorBoard"] = stack.enter_context(_tensorboard(events, done))
+            if project := recipe.log.wandb:
+                self._logs["Weights & Biases"] = stack.enter_context(_wandb(project, folder, recipe.values()))
+            self.close = stack.pop_all().__exit__
 
     def log(self, step: int, metrics: dict[str, Any]) -> None:
         for name, log in list(self._logs.items()):

@@ -29,14 +29,9 @@ _ASK_FOR_STACK = signal.SIGRTMIN + 1
 def watching(folder: Path, ranks: Ranks, minutes: float) -> Iterator[None]:
     """The stacks stay if the run is killed, or if this rank fails alone."""
     progress.step, progress.phase = 0, "start-up"
-    with ranks.failing_together(), explaining_failure(folder):
-        if ranks.first:
-            if any(folder.glob("*")):  # a job that is requeued should not wipe the evidence
-                discard(earlier := folder.with_suffix(".earlier"))
-                folder.rename(earlier)
-            folder.mkdir(exist_ok=True)
     path, tick, ended = folder / f"rank-{ranks.rank}.txt", min(minutes * 3, 5), threading.Event()
-    with ranks.failing_together(), explaining_failure(path):
+    with explaining_failure(folder):
+        ranks.on_first(partial(_make_anew, folder))
         file = path.open("wb", buffering=0)
     message = printable(
         f"fest-fast: no rank has moved for {minutes:g} minutes (log.hang_minutes), so the run is killed. "
@@ -50,7 +45,8 @@ def watching(folder: Path, ranks: Ranks, minutes: float) -> Iterator[None]:
         [sys.executable, "-I", "-S", script, *map(str, given)], stdin=subprocess.PIPE, start_new_session=True
     )
     thread = threading.Thread(target=_keep_current, args=(file, ranks.rank, tick, ended), name="watchdog")
-    progress.on_enter = partial(_write_phase, file, ranks.rank)  # the thread may never get its turn
+    write_phase = partial(_write_phase, file, ranks.rank)
+    progress.listeners.append(write_phase)  # the thread may never get its turn
     thread.start()
     failed_alone = False
     try:
@@ -59,7 +55,7 @@ def watching(folder: Path, ranks: Ranks, minutes: float) -> Iterator[None]:
         failed_alone = ranks.count > 1 and not ranks.leaving_together
         raise
     finally:
-        progress.on_enter = None
+        progress.listeners.remove(write_phase)
         ended.set()
         thread.join()
         watcher.communicate()
@@ -69,6 +65,13 @@ def watching(folder: Path, ranks: Ranks, minutes: float) -> Iterator[None]:
             with suppress(OSError):
                 path.unlink()
                 folder.rmdir()
+
+
+def _make_anew(folder: Path) -> None:
+    if any(folder.glob("*")):  # a job that is requeued should not wipe the evidence
+        discard(earlier := folder.with_suffix(".earlier"))
+        folder.rename(earlier)
+    folder.mkdir(exist_ok=True)
 
 
 def _write_phase(file: BinaryIO, rank: int) -> None:

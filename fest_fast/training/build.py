@@ -89,7 +89,7 @@ def make_engine(
         max(recipe.data.max_prompt_tokens + recipe.rollout.max_tokens, longest_eval),
         weights,
         planned_cache_tokens=memory.cached_tokens() if ranks.device.type == "cuda" else 0,
-        checkpoints=RunFolder(recipe.out, writes=False).checkpoints,
+        checkpoints=RunFolder(recipe.out).checkpoints,
     )
 
 

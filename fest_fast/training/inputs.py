@@ -1,95 +1,106 @@
-"""All that a run reads before it takes a device or writes a file, cheapest check first."""
+"""All that a run reads before it loads a model or writes a file."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
-from ..data.examples import Example
-from ..data.sources import locate
-from ..data.streams import AllEvaluated, Streams, open_streams
-from ..data.tokens import Codec
+from ..data.streams import AllEvaluated, Selection, Streams, select
 from ..distributed.ranks import Ranks
 from ..evaluation.graders import todays_grader
-from ..evaluation.suite import Suite, read_problems
+from ..evaluation.task import Task
 from ..methods.registry import find_method
 from ..model.loading import load_config
-from ..plan.auto import resolve
-from ..plan.devices import present
+from ..plan.devices import Device, present, spare_host_memory
 from ..recipe.schema import Recipe
-from ..run.base import base_of, open_codec
+from ..run import migrations
+from ..run.base import base_of, keep_base, open_codec
 from ..run.branch import Branch
-from ..run.checkpoints import newest_manifest
+from ..run.fingerprint import movable_keys, other_data
 from ..run.folder import RunFolder
-from ..run.migrations import grader_of, had_other_problems
-from ..run.origin import movable_keys, other_data
+from ..run.prompts import keep_prompts, own_prompts
+from ..run.resume import newest_manifest
 from ..run.trackers import require_trackers
-from ..verifier.grader import Grader
 
 
 @dataclass(frozen=True)
 class Inputs:
-    recipe: Recipe  # resolved
-    config: Any
+    task: Task
+    device: Device
     base: str  # the folder or hub name that the tokenizer came from
-    codec: Codec
-    grader: Grader
+    streams: Streams
+    prompts_are_kept: bool  # in the run's folder already
     reward: dict[str, str]  # what a checkpoint knows the grader by
     reward_has_changed: bool  # since the newest checkpoint
-    streams: Streams
-    suite: Suite | None
     branch: Branch | None  # until the run has a checkpoint of its own
 
+    @property
+    def recipe(self) -> Recipe:
+        return self.task.recipe
 
-def read_inputs(
-    recipe: Recipe, folder: RunFolder, ranks: Ranks, opened: Callable[[Grader], Grader]
-) -> Inputs:
-    folder.require_usable(recipe.steps)
-    require_trackers(recipe.log)
-    config, method = load_config(recipe.model), find_method(recipe.method)
-    recipe = resolve(recipe, config, present(ranks.device, ranks.count))
-    branch = Branch.of(recipe) if recipe.start_from and not folder.saved_steps() else None
-    earlier = branch.parent.run if branch else folder
-    dated = replace(recipe.data, date=recipe.data.date or earlier.template_date())
-    codec = open_codec(base := base_of(earlier, recipe.model.path), config, replace(recipe, data=dated))
-    recipe = recipe.filled({"reward.special_tokens": earlier.special_tokens()})
-    recipe = replace(recipe, data=dated) if codec.writes_date else recipe
-    require_same_run(recipe, folder)
-    grader = opened(Grader(recipe.reward))
-    suite = None
-    if recipe.eval.files:
-        suite = Suite.of(*read_problems(recipe, codec, with_rows=grader.reads_rows), recipe, config)
-    read = partial(open_streams, recipe, codec, grader, method.uses_demos, method.uses_problems)
-    streams = _without_evaluated(read, suite, recipe, folder)
-    manifest = newest_manifest(folder)
-    if had_other_problems(folder.rollout_files(), manifest, streams, bool(recipe.rollout.resample)):
-        raise other_data(folder.checkpoints / str(manifest["step"]))
-    reward = {"grader": todays_grader(recipe.reward.function), "reward_code": grader.code}
-    before = reward | manifest | {"grader": grader_of(manifest, recipe.reward.function)}
+    def write_to_folder(self, asked: Recipe, done: int) -> list[str]:
+        """So that the run needs nothing from elsewhere but the starting weights. Returns any warnings."""
+        folder, task = RunFolder(self.recipe.out), self.task
+        lines = folder.begin(self.recipe, asked, done)
+        keep_base(folder, self.base, task.config, self.recipe)
+        if not self.prompts_are_kept:
+            lines += keep_prompts(folder, self.streams.selection, _selected_by(task), task.held_out())
+        return lines
+
+
+def read_inputs(asked: Recipe, ranks: Ranks, stack: ExitStack) -> Inputs:
+    # The least of any rank, since they must all settle on the same settings.
+    device = present(ranks.device, ranks.count)._replace(host_memory=min(ranks.gather(spare_host_memory())))
+    folder = RunFolder(asked.out)
+    folder.require_usable(asked.steps)
+    require_trackers(asked.log)
+    config, manifest = load_config(asked.model), newest_manifest(folder)
+    parent = Branch.parent_of(asked) if asked.start_from and not folder.saved_steps() else None
+    earlier = parent.run if parent else folder
+
+    asked = asked.filled({"reward.special_tokens": earlier.special_tokens()})
+    dated = asked.changed({"data.date": asked.data.date or earlier.template_date()})
+    base = base_of(earlier, asked.model.path)
+    codec = open_codec(base, config, dated, earlier if earlier.has_lost(asked.data.template) else None)
+    task = Task.of(dated if codec.writes_date else asked, config, codec, device, stack)
+    require_same_run(task.recipe)
+    branch = Branch.of(parent, task.recipe) if parent else None
+
+    own = own_prompts(earlier, _selected_by(task), task.held_out())
+    selection = _select(task, own, folder, manifest)
+    streams = Streams(selection, task.recipe)
+    if migrations.had_other_problems(folder.rollout_files(), manifest, streams):
+        raise other_data(folder.checkpoint(manifest["step"]))
+    is_kept = not parent and own is not None and selection.problems is own.problems
+    reward = {"grader": todays_grader(asked.reward.function), "reward_code": task.grader.code}
+    before = reward | manifest | {"grader": migrations.grader_of(manifest, asked.reward.function)}
     has_changed = bool(manifest) and any(before[key] != reward[key] for key in reward)
-    return Inputs(recipe, config, base, codec, grader, reward, has_changed, streams, suite, branch)
+    return Inputs(task, device, base, streams, is_kept, reward, has_changed, branch)
 
 
-def require_same_run(recipe: Recipe, folder: RunFolder) -> None:
+def require_same_run(recipe: Recipe) -> None:
+    folder = RunFolder(recipe.out)
     folder.require_same_run(recipe, movable_keys(newest_manifest(folder)))
 
 
-def _without_evaluated(
-    read: Callable[..., Streams], suite: Suite | None, recipe: Recipe, folder: RunFolder
-) -> Streams:
-    """A run that has always been evaluated on all that it trains on has nothing left to keep apart."""
-    benchmarks = defaultdict[str, list[Example]](list)
-    for problem in suite.problems if suite else ():
-        benchmarks[problem.benchmark].append(problem.example)
+def _selected_by(task: Task) -> dict[str, Any]:
+    """All that decides the prompts, but for the files' content and the tokenizer."""
+    recipe, method = task.recipe, find_method(task.recipe.method)
+    return {
+        "data": asdict(replace(recipe.data, problems="", demos="")),
+        "demos": [recipe.seed, recipe.rollout.max_tokens, recipe.rollout.stop],
+        "reward": [recipe.reward.function, recipe.reward.right_at, task.grader.reads_rows],
+        "method": [method.uses_problems, method.uses_demos],
+    }
+
+
+def _select(task: Task, own: Selection | None, folder: RunFolder, manifest: dict[str, Any]) -> Selection:
+    recipe, method = task.recipe, find_method(task.recipe.method)
+    read = partial(select, recipe, task.codec, task.grader, method.uses_demos, method.uses_problems, own=own)
     try:
-        return read(list(benchmarks.values()))
+        return read(task.suite.benchmarks() if task.suite else ())
     except AllEvaluated:
-        manifest = newest_manifest(folder)
-        if not manifest or [*map(locate, folder.settings().get("eval.files", ()))] != [*recipe.eval.files]:
+        if not migrations.trained_on_its_evaluations(manifest, folder.settings, recipe.eval.files):
             raise
-        streams = read()
-        if "sources" in manifest and manifest["data"] != streams.origin["data"]:
-            raise
-    streams.summary.append("warning: this run is evaluated on problems that it has always trained on")
-    return streams
+    warning = "warning: this run is evaluated on problems that it has always trained on"
+    return replace(selection := read(), summary=[*selection.summary, warning])

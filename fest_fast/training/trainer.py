@@ -4,9 +4,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
-from ..data.streams import Streams
 from ..distributed.signals import Stop
 from ..errors import Diverged, Stopped
 from ..evaluation.during_training import TrainingEvaluation
@@ -15,22 +13,23 @@ from ..records import Sampled
 from ..rollout.sampler import Sampler
 from ..run.checkpoints import Checkpoints
 from ..run.log import RunLog
+from .inputs import Inputs
 from .learner import Learner
 
 
 @dataclass
 class Trainer:
-    streams: Streams
+    inputs: Inputs
     sampler: Sampler
     learner: Learner
-    evaluation: TrainingEvaluation | None
+    evaluation: TrainingEvaluation
     checkpoints: Checkpoints
     log: RunLog
     stop: Stop
 
     def step(self, number: int) -> Sampled:
         """The algorithm of docs/method.md."""
-        prompts = self.streams.at(number)
+        prompts = self.inputs.streams.at(number)
         groups = self.sampler.sample(number, prompts)
         self.learner.score_while_grading(groups)
         groups = self.sampler.grade(number, groups)
@@ -42,38 +41,45 @@ class Trainer:
         self.sampler.remember(groups)
         return groups
 
-    def run(self, done: int, steps: int) -> None:
-        self.log.console.start(done)
+    def run(self, done: int) -> None:
+        self.log.start(done)
         self._evaluate(done)
-        for number in range(done + 1, steps + 1):
+        if self.inputs.reward_has_changed:
+            self.learner.meter.values["reward_changed"] = 1
+        for number in range(done + 1, self.inputs.recipe.steps + 1):
             progress.step = number
             with self._saving_on_failure(number - 1):
                 groups = self.step(number)
-            self.log.step(number, groups)
-            self.log.require_learning(is_last_step=number == steps)
-            self.checkpoints.require_no_failure()
-            if self.checkpoints.is_due(number):
-                self._save(number)
+            with self.stop.ranks.failing_together():
+                self.log.step(number, groups, self.sampler.engine.asleep_bytes)
+                self.checkpoints.require_no_failure()
+                if self.checkpoints.is_due(number):
+                    self._save(number)
             self._evaluate(number)
-        self.log.wait()
-        self.checkpoints.wait()
-        self.learner.require_finite_weights()
+        with self.stop.ranks.failing_together():
+            self.log.wait()
+            self.checkpoints.wait()
+            self.learner.require_finite_weights()
 
     def _save(self, done: int) -> None:
         self.log.wait()  # a checkpoint is never ahead of the log
         self.learner.require_finite_weights()
         self.checkpoints.save(done)
 
-    def _evaluate(self, done: int) -> None:
-        if self.evaluation and self.evaluation.is_due(done):
-            with self._saving_on_failure(done):
-                self.evaluation.run(done, before_best=partial(self._secure, done))
-
-    def _secure(self, done: int) -> None:
-        """Were that step lost and made again differently, best/ would leave the run with it."""
-        if self.checkpoints.settings.every:
+    def _save_now(self, done: int) -> None:
+        with self.stop.ranks.failing_together():
             self._save(done)
             self.checkpoints.wait()
+
+    def _evaluate(self, done: int) -> None:
+        def before_best() -> None:
+            """Were that step lost and made again differently, best/ would leave the run with it."""
+            if self.checkpoints.settings.every:
+                self._save_now(done)
+
+        if self.evaluation.is_due(done):
+            with self._saving_on_failure(done), self.stop.ranks.failing_together():
+                self.evaluation.run(done, before_best)
 
     @contextmanager
     def _saving_on_failure(self, done: int) -> Iterator[None]:
@@ -84,8 +90,7 @@ class Trainer:
                 self.stop.request(signal.SIGPIPE)
             yield
         except Stopped as stopped:
-            self._save(done)
-            self.checkpoints.wait()
+            self._save_now(done)
             stopped.progress = f"step {done} is saved" if done else "no step was made"
             if unheard and stopped.name == "SIGPIPE":
                 stopped.name = f"its output ({unheard})"
@@ -94,6 +99,5 @@ class Trainer:
             raise
         except Exception:
             if not self.learner.is_updating and (ranks.count == 1 or ranks.leaving_together):
-                self._save(done)
-                self.checkpoints.wait()
+                self._save_now(done)
             raise

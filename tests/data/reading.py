@@ -1,7 +1,7 @@
 """Short ways to read a file, and to open a run's streams."""
 
 from fest_fast.data.examples import read_source
-from fest_fast.data.streams import open_streams
+from fest_fast.data.streams import Streams, select
 from fest_fast.data.tokens import Codec
 from fest_fast.recipe.schema import Recipe
 from tests.tiny import tiny_tokenizer
@@ -16,4 +16,4 @@ def examples_in(path, settings=None):
 def streams_of(grader, changes, uses_demos=True, benchmarks=()):
     recipe = Recipe().changed({"data.demos": changes["data.problems"]} | changes)
     codec = Codec(tiny_tokenizer(), [1], "", stop=recipe.rollout.stop)
-    return open_streams(recipe, codec, grader, uses_demos, benchmarks=benchmarks)
+    return Streams(select(recipe, codec, grader, uses_demos, benchmarks=benchmarks), recipe)

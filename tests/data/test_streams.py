@@ -76,8 +76,10 @@ def test_the_two_files_may_have_different_columns_and_all_that_is_left_out_is_co
         (f"<s> user {'say ' * n}bot", str(n)) for n in (1, 2, 3)
     ]
     assert [words(prompt.demo.response) for prompt in streams.demos.prompts] == ["so 1 </s>"]
-    assert "left out 1 with no answer and 2 with a prompt over 6 tokens" in streams.summary[0]
-    assert streams.summary[-1] == "demos: problem from question; answer from answer; demo from trace"
+    assert "left out 1 with no answer and 2 with a prompt over 6 tokens" in streams.selection.summary[0]
+    assert (
+        streams.selection.summary[-1] == "demos: problem from question; answer from answer; demo from trace"
+    )
 
 
 @pytest.mark.parametrize("key", ["answer_column", "demo_column"])

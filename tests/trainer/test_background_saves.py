@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from fest_fast.run import checkpoint_files
 from fest_fast.run.log import RunLog
-from fest_fast.training import start
+from fest_fast.training import inputs
 
 from .runs import REPEATS_TO_THE_BIT, json_lines
 from .test_host import PATIENCE, before
@@ -22,7 +22,7 @@ def test_the_next_step_is_made_before_the_files_are_and_changes_none_of_them(wor
     waiting = workshop.train(FLAGS, "--checkpoint.background false", out="waiting")
     stepped, seen, run = threading.Event(), [], workshop.folder / "run"
 
-    def on_step(_, number, groups):
+    def on_step(_, number, *__):
         if number == 3:
             seen.append((run / "checkpoints/2").exists())
             stepped.set()
@@ -45,7 +45,7 @@ def test_the_next_step_is_made_before_the_files_are_and_changes_none_of_them(wor
 
 @pytest.mark.parametrize(("spare", "waits"), [(300_000, True), (3_000_000, False)])
 def test_a_host_with_no_room_for_a_copy_waits_and_says_so(workshop, monkeypatch, capsys, spare, waits):
-    monkeypatch.setattr(start, "spare_host_memory", lambda: spare)
+    monkeypatch.setattr(inputs, "spare_host_memory", lambda: spare)
     run = workshop.train("--steps 1")
     assert ("a step waits for each checkpoint" in capsys.readouterr().out) == waits
     assert ("background = false" in (run / "recipe.toml").read_text()) == waits

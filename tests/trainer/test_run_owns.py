@@ -3,9 +3,12 @@
 import json
 import shutil
 import sys
+from datetime import date
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from transformers import AutoTokenizer, GenerationConfig
+from transformers import AutoTokenizer, GenerationConfig, PreTrainedTokenizerFast
 
 import fest_fast
 from fest_fast.cli import main
@@ -13,7 +16,7 @@ from fest_fast.rollout.transformers_engine import TransformersEngine
 from fest_fast.run import export as exporting
 from tests.tiny import EOS, OTHER_EOS, TEMPLATE, save_tiny, tiny_tokenizer
 
-from .runs import assert_same_run, interrupted, json_lines, weights
+from .runs import assert_same_run, assert_same_weights, interrupted, json_lines, weights
 from .test_export import assert_same, export
 
 ENGINE = {"engine": "transformers"}
@@ -94,6 +97,48 @@ def test_a_run_outlives_changes_to_its_models_tokenizer_template_and_stops(works
     out = fest_fast.export(run / "checkpoints/2", "out")
     assert AutoTokenizer.from_pretrained(out).chat_template == TEMPLATE + " so" * own_template
     assert GenerationConfig.from_pretrained(out).eos_token_id == [EOS, OTHER_EOS]
+
+
+@pytest.mark.parametrize("reward", ["len(response) % 2", "len(response + row['demo']) % 2"])
+def test_a_run_and_its_branch_outlive_their_data_and_template_files(workshop, capsys, reward):
+    write_reward(workshop.folder, f"return {reward}", "response, answer" + ", row" * ("row" in reward))
+    (template := workshop.folder / "own.jinja").write_text(TEMPLATE + " so")
+    flags = f"--reward.function mine:reward --data.template {template}"
+    whole, run = workshop.train(flags, out="whole"), workshop.train(flags, "--steps 2")
+    for path in (template, workshop.folder / "data.jsonl"):
+        path.unlink()
+    assert "no such file" in workshop.refusal(capsys, flags, "--data.problems mistyped.jsonl")
+    assert_same_weights(workshop.train(flags, f"--start_from {run} --steps 3", out="branch"), whole)
+    assert_same_run(workshop.train(flags), whole)
+    assert capsys.readouterr().out.count("goes on with its own copy of the data") == 2
+    workshop.train(flags, f"--start_from {run} --steps 4", out="branch")
+    assert "no such file" in workshop.refusal(capsys, flags, f"--start_from {run} --seed 1 --steps 4 --out other")
+
+
+def test_a_resume_tokenises_no_problem_again(workshop, monkeypatch, capsys):
+    whole, run = workshop.train(out="whole"), workshop.train("--steps 1")
+    with monkeypatch.context() as patch:
+        patch.setattr(PreTrainedTokenizerFast, "apply_chat_template", None)
+        workshop.train("--steps 2")
+    content = bytearray((kept := run / "prompts.parquet").read_bytes())
+    content[60] ^= 1
+    kept.write_bytes(content)
+    assert "prompts.parquet is damaged" in workshop.refusal(capsys)
+    kept.unlink()
+    assert_same_run(workshop.train(), whole)
+
+
+def test_rows_are_never_kept_as_pickles(workshop, capsys):
+    def reward(response, answer, row):
+        return (row["day"].day + len(response)) % 2
+
+    rows = [row | {"day": date(2026, 1, 2)} for row in json_lines(workshop.folder / "data.jsonl")]
+    pq.write_table(pa.Table.from_pylist(rows), "dated.parquet")
+    for steps in (1, 2):
+        run = fest_fast.train(workshop.recipe, {"steps": steps}, problems="dated.parquet", reward=reward)
+    assert [line["verifier/function"] for line in run.metrics] == [24, 24]
+    assert "reads the data's files again" in capsys.readouterr().out
+    assert not (run.path / "prompts.parquet").exists()
 
 
 def test_the_scores_and_models_of_lost_steps_leave_the_run(workshop):

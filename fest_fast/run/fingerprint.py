@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import InputError
 
+Fingerprint = dict[str, Any]  # as a checkpoint's manifest holds it
 # These do not change what the model computes.
 _INCIDENTAL = {"transformers_version", "architectures", "dtype", "torch_dtype", "use_cache", "pad_token_id"}
 _INCIDENTAL |= {"initializer_range", "id2label", "label2id"}
@@ -34,13 +35,13 @@ def movable_keys(manifest: dict[str, Any]) -> list[str]:
 
 
 def require_same_model(
-    path: Path, manifest: dict[str, Any], origin: dict[str, Any], excused: Collection[str] = ()
+    path: Path, manifest: dict[str, Any], fingerprint: Fingerprint, excused: Collection[str] = ()
 ) -> None:
     """In what both know: another release, of ours or of transformers, records other things."""
-    if len({each["model"] for each in (manifest, origin) if "model" in each}) > 1:
+    if len({each["model"] for each in (manifest, fingerprint) if "model" in each}) > 1:
         raise InputError(f"{path} was trained from another model: the weights in model.path changed")
     for key, before in manifest.get("config", {}).items():
-        now = origin["config"].get(key, before)
+        now = fingerprint["config"].get(key, before)
         if (
             now != before
             and json.loads(now) != json.loads(before)
@@ -49,9 +50,12 @@ def require_same_model(
             raise InputError(f"{path} was trained with {key} = {before} in the model's config, not {now}")
 
 
-def require_same_data(path: Path, manifest: dict[str, Any], origin: dict[str, Any]) -> None:
+def require_same_data(path: Path, manifest: dict[str, Any], fingerprint: Fingerprint) -> None:
     """The same files may give other examples: by a newer reader or grader, or beside other eval.files."""
-    if manifest["data"] != origin["data"] and manifest.get("sources", origin["sources"]) != origin["sources"]:
+    if (
+        manifest["data"] != fingerprint["data"]
+        and manifest.get("sources", fingerprint["sources"]) != fingerprint["sources"]
+    ):
         raise other_data(path)
 
 

@@ -1,0 +1,49 @@
+"""The start-up that training and evaluation share: from a recipe as it was asked, to all but the weights."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from ..data.tokens import Codec
+from ..plan.auto import resolve, resolve_to_evaluate
+from ..plan.devices import Device
+from ..recipe.schema import Recipe
+from ..verifier.grader import Grader
+from .suite import Suite, read_problems
+
+
+@dataclass(frozen=True)
+class Task:
+    recipe: Recipe  # settled
+    config: Any
+    codec: Codec
+    grader: Grader
+    suite: Suite | None
+
+    @classmethod
+    def of(
+        cls,
+        asked: Recipe,
+        config: Any,
+        codec: Codec,
+        device: Device,
+        stack: ExitStack,
+        trains: bool = True,
+        named_parts: Sequence[str] = (),
+    ) -> "Task":
+        """The benchmarks are read before the rest is settled, since their prompts take up positions."""
+        asked = asked.with_cleaning_chosen()
+        grader = stack.enter_context(Grader(asked.reward))
+        problems, summary = read_problems(asked, codec, named_parts, grader.reads_rows)
+        if trains:
+            recipe = resolve(asked, config, device)
+        else:
+            recipe = resolve_to_evaluate(asked, config, device, max(len(each.prompt) for each in problems))
+        return cls(
+            recipe, config, codec, grader, Suite.of(problems, summary, recipe, config) if problems else None
+        )
+
+    def held_out(self) -> set[str]:
+        """The ids of the problems that it is evaluated on."""
+        return {problem.id for problem in self.suite.problems} if self.suite else set()

@@ -1,0 +1,42 @@
+"""The run's own copy of its tokenised prompts and demos, so that no later reader or grader changes them."""
+
+import json
+from collections.abc import Collection
+from itertools import chain, islice
+from typing import Any
+
+from ..data.prompt_table import NotJson, PromptTable, read_about, read_prompts, write_prompts
+from ..data.streams import Selection
+from ..errors import InputError, first_line
+from .atomic import writing
+from .folder import RunFolder
+
+
+def keep_prompts(
+    run: RunFolder, selection: Selection, settings: dict[str, Any], held_out: Collection[str]
+) -> list[str]:
+    """`settings` chose them, and `held_out` are the ids of the problems kept out. Returns any note."""
+    about = {"settings": settings, "held_out": sorted(held_out), "problems": len(selection.problems)}
+    try:
+        with writing(run.prompts) as unfinished:
+            write_prompts(unfinished, chain(selection.problems, selection.demos), about | selection.about())
+    except NotJson:
+        return ["the reward reads rows that JSON cannot hold, so a resume reads the data's files again"]
+    return []
+
+
+def own_prompts(run: RunFolder, settings: dict[str, Any], held_out: Collection[str]) -> Selection | None:
+    """If it has begun, and chose them by these settings with at least these problems kept out."""
+    if not (run.has_begun() and run.prompts.exists()):
+        return None
+    try:
+        about = read_about(run.prompts)
+        if about["settings"] != json.loads(json.dumps(settings)) or set(held_out) - set(about["held_out"]):
+            return None
+        prompts = read_prompts(run.prompts)
+        problems = PromptTable(islice(prompts, about["problems"]))
+        return Selection(problems, list(prompts), about["summary"], about["fingerprint"], about["files"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{run.prompts} is damaged ({first_line(error)}): delete it to have it made again from the data"
+        ) from None

@@ -1,0 +1,75 @@
+"""Finds the checkpoint that a run goes on from, and loads it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from ..errors import InputError, first_line
+from ..records import Saved, Stateful
+from . import checkpoint_files as files
+from .atomic import discard
+from .fingerprint import Fingerprint, require_same_data, require_same_model
+from .folder import RunFolder
+
+
+def newest_manifest(folder: RunFolder) -> dict[str, Any]:
+    """Of the newest checkpoint whose own is whole. Empty if there is none."""
+    for step in reversed(folder.saved_steps()):
+        with suppress(files.Damaged):
+            return files.read_manifest(folder.checkpoint(step))
+    return {}
+
+
+def newest_whole(
+    folder: RunFolder, fingerprint: Fingerprint, last_step: int, warn: Callable[[str], None]
+) -> dict[str, Any]:
+    """Its manifest, or an empty one if there is no checkpoint. Newer ones that are damaged are set aside."""
+    damaged: dict[Path, str] = {}
+    for step in reversed(folder.saved_steps()):
+        path = folder.checkpoint(step)
+        try:
+            manifest = files.read_manifest(path)
+            require_same_model(path, manifest, fingerprint)
+            require_same_data(path, manifest, fingerprint)
+            files.require_whole(path, manifest)
+        except files.Damaged as error:
+            damaged[path] = f"{path} is damaged ({error})"
+            continue
+        if step > last_step:
+            raise InputError(f"steps is {last_step}, but {path} is already past that")
+        for path, fault in damaged.items():
+            discard(aside := path.with_suffix(".damaged"))
+            warn(f"warning: {fault}; it is passed over, and kept as {path.rename(aside).name}")
+        return manifest | {"step": step}
+    if damaged:
+        fault = next(iter(damaged.values()))
+        raise InputError(f"{fault}, and no earlier one is whole: move them away to start from step 0")
+    return {}
+
+
+def load_parts(path: Path, parts: Sequence[Stateful], device: torch.device) -> None:
+    def read_into(tensors: dict[str, torch.Tensor]) -> None:
+        """A second AdamW that a branch's parent did not have starts from nothing."""
+        held = files.tensor_names(path)
+        files.read_tensors(
+            path, {k: x for k, x in tensors.items() if k in held or not k.startswith("extra_")}
+        )
+
+    def file(name: str) -> dict[str, Any]:
+        return load_file(path / name) if (path / name).exists() else {}
+
+    if not path.is_dir():
+        raise InputError(f"a rank cannot find {path}: every node must see the same run folder")
+    try:
+        saved = Saved(read_into, file, files.read_manifest(path), device)
+        for part in parts:
+            part.load_state_dict(saved)
+    except (files.Damaged, OSError, SafetensorError) as error:
+        raise InputError(
+            f"{path} cannot be loaded ({first_line(error)}): move it away to resume from the one before"
+        ) from None
