@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import shutil
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
@@ -99,6 +100,15 @@ class Workers:
 def _start_worker() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the saved results are a CPU's
     torch.set_num_threads(1)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A killed parent cannot shut the pool down. The job at hand has no receipt, and so is done again."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
 
 
 def _command(words: list[str | Path], settings: Settings) -> None:

@@ -1,8 +1,10 @@
 """The miniature reproduction: its task, a shrunken run of it, and its page."""
 
 import json
+import time
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from fest_fast.errors import RunError
@@ -15,6 +17,7 @@ from reproduce.intervals import mean_and_margin
 from reproduce.task import MODULUS, is_step_by_step
 from reproduce.workspace import Workspace, read_lines
 from tests.tiny import load_recipe
+from tests.trainer.runs import forked
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +85,21 @@ def test_a_failed_run_says_why_and_is_not_done(tmp_path):
     with pytest.raises(RunError, match=r"config\.json"):
         job.run()
     assert not job.done
+
+
+@pytest.mark.slow  # its workers import torch anew
+def test_no_worker_outlives_a_terminated_command(tmp_path):
+    with forked(["--out", tmp_path, "--workers", 1], module="reproduce") as ((command,), output):
+        parent = psutil.Process(command.pid)
+        while not any(child.children() for child in parent.children()):  # the fork server's
+            assert command.is_alive(), output("stderr")
+            time.sleep(0.1)
+        started = parent.children(recursive=True)
+        command.terminate()
+        _, left = psutil.wait_procs(started, timeout=30)
+    for process in left:
+        process.kill()
+    assert not left
 
 
 @pytest.mark.slow
