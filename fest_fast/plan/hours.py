@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..methods.base import Method
 from ..methods.registry import find_method
+from ..recipe.schema import Recipe
 from .memory import Memory
 
 # Mean response lengths as shares of the limit, each with its share of the steps: responses grow in RL.
@@ -49,20 +51,27 @@ def response_lengths(mean: float, limit: int) -> np.ndarray:
 @dataclass(frozen=True)
 class Estimate:
     memory: Memory
-    gpus: int
     schedule: Mapping[float, float]  # mean response lengths, with their shares of the steps
 
     @property
+    def recipe(self) -> Recipe:
+        return self.memory.recipe
+
+    @property
+    def method(self) -> type[Method]:
+        return find_method(self.recipe.method)
+
+    @property
     def prompt_tokens(self) -> int:
-        return max(self.memory.recipe.data.max_prompt_tokens // 8, 1)
+        return max(self.recipe.data.max_prompt_tokens // 8, 1)
 
     @property
     def demo_tokens(self) -> int:
-        return max(self.memory.recipe.rollout.max_tokens // 2, 1)
+        return max(self.recipe.rollout.max_tokens // 2, 1)
 
     def responses(self) -> tuple[int, int]:
         """To a step's problems, and to its demo prompts."""
-        method, rollout = find_method(self.memory.recipe.method), self.memory.recipe.rollout
+        method, rollout = self.method, self.recipe.rollout
         samples_demos = method.uses_demos and method.demo_rollouts != "none"
         return (
             rollout.group_size * rollout.prompts * method.uses_problems,
@@ -71,14 +80,13 @@ class Estimate:
 
     def hours(self) -> Counter[tuple[str, str]]:
         """By phase and part."""
-        recipe, (problems, demos) = self.memory.recipe, self.responses()
-        calls = [problems + demos] + [
-            problems * TIED_SHARE ** (n + 1) for n in range(recipe.rollout.resample)
-        ]
+        recipe, (problems, demos) = self.recipe, self.responses()
+        resampled = [problems * TIED_SHARE ** (n + 1) for n in range(recipe.rollout.resample)]
+        calls = [problems + demos, *resampled]
         hours: Any = Counter()
         for mean, share in self.schedule.items():
             lengths = response_lengths(mean, recipe.rollout.max_tokens)
-            phases = [("sampling", self._sampling(lengths, count / self.gpus)) for count in calls if count]
+            phases = [("sampling", self._sampling(lengths, count)) for count in calls if count]
             phases.append(("update", self._update(lengths)))
             phases.append(("host", {"between phases": _HOST_STEP + _HOST_TOKEN * sum(calls) * mean}))
             for phase, parts in phases:
@@ -87,7 +95,7 @@ class Estimate:
 
     def savings(self) -> Counter[tuple[str, Any]]:
         """The hours that each lever which is off would save by itself, by its key and value."""
-        recipe, total = self.memory.recipe, self.hours().total()
+        recipe, total = self.recipe, self.hours().total()
         saved: Any = Counter()
         for key, (off, values) in _LEVERS.items():
             for value in values * (recipe.values()[key] == off):
@@ -102,10 +110,10 @@ class Estimate:
 
     def _sampling(self, lengths: np.ndarray, responses: float) -> dict[str, float]:
         """One rank's seconds, summed over positions. The host works beside the GPU, so the slower counts."""
-        memory, shape, recipe = self.memory, self.memory.shape, self.memory.recipe
+        memory, shape, recipe = self.memory, self.memory.shape, self.recipe
         (flops, bandwidth), vllm = self._peaks(), recipe.rollout.engine == "vllm"
         stretches = np.diff(lengths, prepend=0)  # of positions, in each of which no response ends
-        alive = responses * np.linspace(1, 0, len(lengths), endpoint=False)
+        alive = responses / memory.device.gpus * np.linspace(1, 0, len(lengths), endpoint=False)
         context, cache = self.prompt_tokens + lengths - stretches / 2, shape.cache_bytes(memory.value_size)
         if vllm:
             room = max(memory.sampling()["key-value cache"], memory.sequence_cache())
@@ -113,7 +121,7 @@ class Estimate:
             each = _VLLM_SEQUENCE * (_LOGPROBS_FACTOR if recipe.loss.importance_cap else 1)
             per_round, latency = _VLLM_ROUND, _GRAPHED_LAYER * shape.layers
         else:
-            batch = np.clip(alive, 1, int(recipe.rollout.batch_size))
+            batch = np.clip(alive, 1, recipe.rollout.batch_size)
             context = np.where(alive > batch, context[-1], context)  # a row that joins is padded
             each, per_round, latency = 0.0, _EAGER_LAYER * shape.layers, 0.0
         head = shape.vocab * shape.width
@@ -126,9 +134,7 @@ class Estimate:
             2 * tokens * (shape.active_parameters + head) / (flops * _DECODE_PRODUCTS),
             memory.value_size * (shape.layer_parameters + head) / bandwidth,
         )
-        products += (
-            latency + tokens * 12 * shape.vocab / bandwidth
-        )  # and the sampler's passes over the logits
+        products += latency + tokens * 12 * shape.vocab / bandwidth  # the sampler's passes over the logits
         python = per_round + batch * each * (_DRAFTS_FACTOR if drafts else 1)
         rounds = stretches * alive / batch / _TOKENS_PER_ROUND[drafts]
         return {
@@ -139,9 +145,9 @@ class Estimate:
 
     def _update(self, lengths: np.ndarray) -> dict[str, float]:
         """One rank's seconds."""
-        shape, recipe, (flops, bandwidth) = self.memory.shape, self.memory.recipe, self._peaks()
-        optim, size = recipe.optim, self.memory.value_size
-        recomputed = max(1 - int(optim.recompute_above) / int(optim.micro_batch_tokens), 0)
+        shape, recipe, (flops, bandwidth) = self.memory.shape, self.recipe, self._peaks()
+        optim, size, gpus = recipe.optim, self.memory.value_size, self.memory.device.gpus
+        recomputed = max(1 - optim.recompute_above / optim.micro_batch_tokens, 0)
         # Values read and written for a token in a layer, outside its products.
         traffic = np.array([3 * shape.mlp_width + 12 * shape.width, 5 * shape.mlp_width + 22 * shape.width])
         traffic = traffic * size * shape.layers * (_COMPILED_TRAFFIC if recipe.model.compile else 1)
@@ -157,17 +163,17 @@ class Estimate:
             head += (
                 2 * shape.vocab * shape.width * responses.mean() * (forward + products * backward) / _PRODUCTS
             )
-            adding = 10 * self.memory.trained / int(optim.micro_batch_tokens) + 2 * size * shape.vocab
+            adding = 10 * self.memory.trained / optim.micro_batch_tokens + 2 * size * shape.vocab
             elementwise += tokens * (traffic @ (again, backward) + backward * adding)
         return {
-            "layers and attention": layers / flops / self.gpus,
-            "elementwise, adding gradients": elementwise / bandwidth / self.gpus,
-            "head": head / flops / self.gpus,
+            "layers and attention": layers / flops / gpus,
+            "elementwise, adding gradients": elementwise / bandwidth / gpus,
+            "head": head / flops / gpus,
         }
 
     def _passes(self, lengths: np.ndarray) -> list[tuple[np.ndarray, int, float, float]]:
         """For rollouts and demos: lengths, how many share a prompt, and passes forward and backward."""
-        recipe, method = self.memory.recipe, find_method(self.memory.recipe.method)
+        recipe, method = self.recipe, self.method
         (problems, rollouts), loss, group = self.responses(), recipe.loss, recipe.rollout.group_size
         later = 1 - 1 / recipe.optim.updates_per_step  # these updates need old log-probs
         tied = TIED_SHARE ** (1 + recipe.rollout.resample)

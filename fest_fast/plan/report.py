@@ -1,6 +1,7 @@
 """`fest-fast plan`: will a recipe fit, and how long will it take."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -36,11 +37,10 @@ def print_plan(
             f"--gpus must be 1 or more, and --mean-tokens between 1 and rollout.max_tokens ({limit})"
         )
     measures = name is None and torch.cuda.is_available()
-    device = (
-        present(torch.device("cuda"), gpus)
-        if measures
-        else NAMED[(name or "gh200").lower()]._replace(gpus=gpus)
-    )
+    if measures:
+        device = present(torch.device("cuda"), gpus)
+    else:
+        device = NAMED[(name or "gh200").lower()]._replace(gpus=gpus)
     config = paper_config() if recipe.model.path == PAPER_MODEL else load_config(recipe.model)
     if isinstance(recipe.model.max_positions, int):
         config.get_text_config().max_position_embeddings = recipe.model.max_positions
@@ -48,23 +48,16 @@ def print_plan(
     memory = Memory(Shape.of(config), resolved, device)
     size = f"{memory.shape.parameters / 1e9:.2f}B parameters"
     print(printable(f"{recipe.method} on {recipe.model.path} ({size}), {gpus} x {device.name}"))
-    print(
-        "\n".join(
-            [
-                *traits_of(config).summary,
-                *paper_rope_advice(config),
-                *_memory_lines(memory),
-                *_node_lines(memory, mean_tokens),
-                "",
-                *_verdict(memory, recipe),
-            ]
-        )
-    )
-    if device.flops and memory.shortfall() <= 0:
+    about_the_model = [*traits_of(config).summary, *paper_rope_advice(config)]
+    print(*about_the_model, *_memory_lines(memory), *_node_lines(memory, mean_tokens), "", sep="\n")
+    if memory.shortfall() > 0:
+        print(*_shortfall_lines(memory, recipe), sep="\n")
+        return
+    print(*_fit_lines(memory), sep="\n")
+    if device.flops:
         schedule = {length * limit: share for length, share in GROWING_LENGTHS.items()}
-        estimate = Estimate(memory, gpus, {mean_tokens: 1.0} if mean_tokens else schedule)
-        print("", *_hours_lines(estimate), sep="\n")
-    if measures and memory.shortfall() <= 0 and not resolved.optim.shard:
+        print("", *_hours_lines(Estimate(memory, {mean_tokens: 1.0} if mean_tokens else schedule)), sep="\n")
+    if measures and not resolved.optim.shard:
         print("\n" + measure(resolved, config))
 
 
@@ -92,17 +85,17 @@ def _node_lines(memory: Memory, mean_tokens: float | None) -> list[str]:
     ]
 
 
-def _verdict(memory: Memory, asked: Recipe) -> list[str]:
-    chosen = memory.recipe.values()
-    if memory.shortfall() <= 0 and memory.host_peak() > memory.device.host_memory:
+def _fit_lines(memory: Memory) -> list[str]:
+    if memory.host_peak() > memory.device.host_memory:
         return ["It does not fit: the GPUs have room, but the host has not. Try optim.shard, or LoRA."]
-    if memory.shortfall() <= 0:
-        return ["It fits, with", *(f"  {key} = {as_toml(chosen[key])}" for key in _MEMORY_KEYS)]
+    chosen = memory.recipe.values()
+    return ["It fits, with", *(f"  {key} = {as_toml(chosen[key])}" for key in _MEMORY_KEYS)]
+
+
+def _shortfall_lines(memory: Memory, asked: Recipe) -> list[str]:
     lines = [f"It does not fit: it is {memory.shortfall() / GIB:.1f} GiB short."]
-    free = Memory(
-        memory.shape, memory.recipe.changed(dict.fromkeys(_MEMORY_KEYS, "auto")), memory.device
-    ).fitted()
-    if Memory(memory.shape, free, memory.device).shortfall() <= 0:
+    free = replace(memory, recipe=memory.recipe.changed(dict.fromkeys(_MEMORY_KEYS, "auto"))).fitted()
+    if replace(memory, recipe=free).shortfall() <= 0:
         fixed = [key for key in _MEMORY_KEYS if asked.values()[key] not in ("auto", free.values()[key])]
         return [*lines, "It would with", *(f"  {key} = {as_toml(free.values()[key])}" for key in fixed)]
     advice = ['model.dtype = "bfloat16"'] * (memory.value_size == 4)
@@ -112,7 +105,7 @@ def _verdict(memory: Memory, asked: Recipe) -> list[str]:
 
 
 def _hours_lines(estimate: Estimate) -> list[str]:
-    recipe, responses = estimate.memory.recipe, sum(estimate.responses())
+    recipe, responses = estimate.recipe, sum(estimate.responses())
     means = ", then ".join(f"{mean:,.0f}" for mean in estimate.schedule)
     tokens = responses * sum(mean * share for mean, share in estimate.schedule.items())
     hours = estimate.hours()
