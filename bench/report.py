@@ -10,7 +10,39 @@ from .record import RESULTS
 
 _PAGE = RESULTS / "README.md"
 _MIB = 2**20
-_SAMPLING_COLUMNS = {
+Row = dict[str, Any]
+Columns = dict[str, tuple[str, str]]  # a heading and a format, by a row's key
+
+_SECONDS = {"seconds": ("seconds", ".1f")}
+_PHASES = ("sample", "grade", "old_logprobs", "backward", "optimizer")
+# Each table of a step has the rows with its key.
+_STEP_TABLES: dict[str, Columns] = {
+    "method": {
+        "method": ("update phase", ""),
+        "name": ("trainer", ""),
+        **_SECONDS,
+        "times_ours": ("times ours", ".2f"),
+        "tokens_per_second": ("tokens/s", ",.0f"),
+        "peak_gib": ("peak GiB", ".2f"),
+        "mfu": ("MFU", ".0%"),
+        "difference": ("gradient differs by", ".0e"),
+    },
+    "short_responses": {
+        "short_responses": ("update phase, prompts of 200 and responses of 10 to 20", ""),
+        **_SECONDS,
+    },
+    "whole_step": {
+        "whole_step": ("whole step", ""),
+        **_SECONDS,
+        **{f"seconds/{phase}": (phase, ".2f") for phase in _PHASES},
+    },
+    "host_wait": {
+        "host_wait": ("the GPU's wait for the host", ""),
+        **_SECONDS,
+        "tokens": ("a response's tokens", ","),
+    },
+}
+_SAMPLING_COLUMNS: Columns = {
     "stage": ("lengths", ""),
     "name": ("", ""),
     "earlier": ("earlier responses to the prompt", ""),
@@ -20,9 +52,7 @@ _SAMPLING_COLUMNS = {
     "rounds_without_graph": ("decode rounds without a graph", ","),
     "preemptions": ("preemptions", ","),
     "host_us_per_token": ("host µs a token", ".1f"),
-    "host_share": ("times the release's", ".2f"),
     "tokens_per_second": ("tokens/s", ",.0f"),
-    "times_release": ("times the release's", ".2f"),
     "tokens_a_round": ("tokens a round", ".2f"),
     "standard_error": ("standard error", ".2f"),
 }
@@ -76,61 +106,40 @@ def plot_kernels(path: Path) -> None:
 def step_tables(path: Path) -> str:
     record = json.loads(path.read_text())
     rows = [row for row in record["rows"] if "not_run" not in row]
-    absent = [f"- {row['name']}: {row['not_run']}" for row in record["rows"] if "not_run" in row]
-
-    def table(key: str, heading: str, columns: dict[str, tuple[str, str]]) -> list[str]:
-        """Of the rows that have `key`. Ours is the first of each value, and the yardstick of the rest."""
-        lines = [[heading, "trainer", "seconds", "times ours", *(title for title, _ in columns.values())]]
-        for (value,), own in _grouped((row for row in rows if key in row), key).items():
-            for row in own:
-                rest = ["" if row.get(k) is None else text.format(row[k]) for k, (_, text) in columns.items()]
-                times = f"{row['seconds'] / own[0]['seconds']:.2f}"
-                lines.append([value, row["name"], f"{row['seconds']:.1f}", times, *rest])
-        return [_markdown(lines)] * (len(lines) > 1)
-
-    update = {
-        "tokens_per_second": ("tokens/s", "{:,.0f}"),
-        "peak_gib": ("peak GiB", "{:.2f}"),
-        "mfu": ("MFU", "{:.0%}"),
-        "difference": ("gradient differs by", "{:.0e}"),
-    }
-    phases = ("sample", "grade", "old_logprobs", "backward", "optimizer")
+    for own in _grouped((row for row in rows if "method" in row), "method").values():
+        for row in own:
+            row["times_ours"] = row["seconds"] / own[0]["seconds"]  # ours is measured first
     parts = [f"### {record['hardware']}, {record['dtype']}", f"{record['workload']} {_versions(record)}"]
-    parts += table("method", "update phase", update)
-    parts += table("short_responses", "update phase, prompts of 200 and responses of 10 to 20", {})
-    parts += table("whole_step", "whole step", {f"seconds/{phase}": (phase, "{:.2f}") for phase in phases})
-    parts += table("host_wait", "the GPU's wait for the host", {"tokens": ("a response's tokens", "{:,}")})
-    return "\n\n".join(parts + ["Not run:\n\n" + "\n".join(absent)] * bool(absent))
+    for key, columns in _STEP_TABLES.items():
+        parts += _table([row for row in rows if key in row], columns)
+    return "\n\n".join([*parts, *_not_run(record)])
 
 
 def sampling_tables(path: Path) -> str:
     record = json.loads(path.read_text())
-    rows = sorted(
-        (row for row in record["rows"] if "not_run" not in row), key=lambda row: row.get("stage", "")
-    )
-    for row in rows:
-        if row.get("release_tokens_per_second"):
-            row["times_release"] = row["tokens_per_second"] / row["release_tokens_per_second"]
-        released = [each for each in rows if each["name"].startswith("commit")]
-        for other in (each for each in released if each["stage"] == row["stage"]):
-            for key, ratio in (("tokens_per_second", "times_release"), ("host_us_per_token", "host_share")):
-                if key in row:
-                    row[ratio] = row[key] / other[key]
-    columns = {key: column for key, column in _SAMPLING_COLUMNS.items() if any(key in row for row in rows)}
-    table = [[heading for heading, _ in columns.values()]] + [
-        ["" if row.get(key) is None else format(row[key], style) for key, (_, style) in columns.items()]
+    rows = [row for row in record["rows"] if "not_run" not in row]
+    rows.sort(key=lambda row: row.get("stage", ""))
+    heading = f"### {record['hardware']}: {path.stem.split('-')[1]}"
+    about = f"{record['workload']} {_versions(record)}"
+    return "\n\n".join([heading, about, *_table(rows, _SAMPLING_COLUMNS), *_not_run(record)])
+
+
+def _table(rows: list[Row], columns: Columns) -> list[str]:
+    """Of the columns that some row has. With no rows there is no table."""
+    shown = {key: column for key, column in columns.items() if any(key in row for row in rows)}
+    cells = [
+        ["" if row.get(key) is None else format(row[key], style) for key, (_, style) in shown.items()]
         for row in rows
     ]
-    absent = [f"- {row['name']}: {row['not_run']}" for row in record["rows"] if "not_run" in row]
-    parts = [
-        f"### {record['hardware']}: {path.stem.split('-')[1]}",
-        f"{record['workload']} {_versions(record)}",
-    ]
-    parts += [_markdown(table)] if rows else []
-    return "\n\n".join(parts + ["Not run:\n\n" + "\n".join(absent)] * bool(absent))
+    return [_markdown([[heading for heading, _ in shown.values()], *cells])] if rows else []
 
 
-def _kernel_cell(row: dict[str, Any], matmuls: float) -> str:
+def _not_run(record: dict[str, Any]) -> list[str]:
+    lines = [f"- {row['name']}: {row['not_run']}" for row in record["rows"] if "not_run" in row]
+    return ["Not run:\n\n" + "\n".join(lines)] if lines else []
+
+
+def _kernel_cell(row: Row, matmuls: float) -> str:
     cell = f"{1000 * row['seconds']:,.{0 if row['seconds'] > 0.1 else 1}f} ms"
     if "peak_bytes" in row:
         lacking = not row["entropy"] and row["task"] in WITH_ENTROPY
@@ -142,8 +151,8 @@ def _versions(record: dict[str, Any]) -> str:
     return "With " + ", ".join(f"{name} {version}" for name, version in record["versions"].items()) + "."
 
 
-def _grouped(rows: Iterable[dict[str, Any]], *keys: str) -> dict[tuple[Any, ...], list[dict[str, Any]]]:
-    groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+def _grouped(rows: Iterable[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]:
+    groups: dict[tuple[Any, ...], list[Row]] = {}
     for row in rows:
         groups.setdefault(tuple(row[key] for key in keys), []).append(row)
     return groups

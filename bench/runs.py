@@ -1,4 +1,4 @@
-"""Whole runs of the real command on random weights, on today's code and on the last release's."""
+"""Whole runs of the real command on random weights, for bench/step.py."""
 
 import json
 import os
@@ -15,8 +15,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer, LlamaConfig, PreTrainedTokenizerFast
 
-from .record import reason
-from .release import RELEASE, ROOT, measure_in, released_tree
+from .process import measure_in_subprocess
 from .workload import GROUP_SIZE, UPDATES, Workload
 
 Row = dict[str, Any]
@@ -30,9 +29,8 @@ def whole_step(workload: Workload, has_vllm: bool) -> Iterator[Row]:
     mean, prompt = limit * 3 // 10, max(128 // workload.shrink, 2)
     stops = max(workload.config().vocab_size // mean, 1)
     with _made_up(workload, prompt, demo=limit // 2, stops=stops) as flags:
-        for name, last in _both([*flags, "--rollout.max_tokens", limit], "sampled"):
-            about = f"responses of about {mean:,} tokens and at most {limit:,}"
-            yield {"whole_step": about, "name": name, **last}
+        last = _run([*flags, "--rollout.max_tokens", limit], "sampled")
+    yield {"whole_step": f"responses of about {mean:,} tokens and at most {limit:,}", **last}
 
 
 def short_responses(workload: Workload) -> Iterator[Row]:
@@ -40,9 +38,8 @@ def short_responses(workload: Workload) -> Iterator[Row]:
     with _made_up(workload, prompt=200, demo=15, stops=1) as flags:
         for method in ("grpo", "fest-grpo"):
             more = ["--method", method, "--rollout.max_tokens", 20, "--rollout.engine", "transformers"]
-            for name, last in _both([*flags, *more, "--rollout.max_logprob_gap", "inf"], "short"):
-                took = {"seconds": sum(last[key] for key in _UPDATE_PHASES)} if "seconds" in last else last
-                yield {"short_responses": method, "name": name, **took}
+            last = _run([*flags, *more, "--rollout.max_logprob_gap", "inf"], "short")
+            yield {"short_responses": method, "seconds": sum(last[key] for key in _UPDATE_PHASES)}
 
 
 def host_wait(data: Path) -> Iterator[Row]:
@@ -57,13 +54,8 @@ def host_wait(data: Path) -> Iterator[Row]:
         flags = ["--model.path", folder, "--data.problems", data, "--data.shots", "all", "--steps", 4]
         flags += ["--method", "bench.replayed:Sleeping", "--rollout.engine", "transformers"]
         flags += ["--rollout.max_logprob_gap", "inf"]
-        for name, last in _both(flags, "r1", ranks=2):
-            yield {"host_wait": "groups end as their lengths have it", "name": name, **last}
-        yield {
-            "host_wait": "all groups end together",
-            "name": "fest-fast",
-            **_run(ROOT, flags, "r1-together", 2),
-        }
+        yield {"host_wait": "groups end as their lengths have it", **_run(flags, "r1", ranks=2)}
+        yield {"host_wait": "all groups end together", **_run(flags, "r1-together", ranks=2)}
 
 
 @contextmanager
@@ -94,26 +86,16 @@ def _as_llama(config: Any) -> Any:
     return LlamaConfig(**{name: getattr(config, name) for name in kept if not name.startswith("_")})
 
 
-def _both(flags: list[Any], responses: str, ranks: int = 1) -> Iterator[tuple[str, Row]]:
-    yield "fest-fast", _run(ROOT, flags, responses, ranks)
-    try:
-        with released_tree() as tree:
-            yield f"commit {RELEASE}", _run(tree, flags, responses, ranks)
-    except FileNotFoundError as error:
-        yield f"commit {RELEASE}", {"not_run": reason(error)}
-
-
-def _run(tree: Path, flags: list[Any], responses: str, ranks: int) -> Row:
+def _run(flags: list[Any], responses: str, ranks: int = 1) -> Row:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     torchrun = (
         f"-m torch.distributed.run --nproc-per-node {ranks} --master-addr 127.0.0.1 --master-port {port}"
     )
-    module = "bench.replayed" if tree == ROOT else "bench.released.replayed"
     with (
         tempfile.TemporaryDirectory() as out,
         patch.dict(os.environ, {"CUDA_VISIBLE_DEVICES": ""} if ranks > 1 else {}),
     ):
         arguments = [responses, out, "--checkpoint.every", 0, *flags]
-        return dict(measure_in(tree, module, arguments, torchrun.split() if ranks > 1 else []))
+        return dict(measure_in_subprocess("bench.replayed", arguments, torchrun.split() if ranks > 1 else []))
