@@ -1,4 +1,4 @@
-"""Runs every example in docs/kernels.md, against the same loss on full logits."""
+"""Runs every example in docs/kernels.md and in the last release's, against the same loss on full logits."""
 
 import re
 from pathlib import Path
@@ -8,12 +8,19 @@ import torch
 import torch.nn.functional as F
 
 from fest_kernels import reference
+from tests.released.manual import snippets
 from tests.tiny import tiny_model, tiny_tokenizer
 
 from .cases import DEVICE, make_case
 
 PAGE = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
-LOSSES, IN_A_TRAINER, UNDER_TRL = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+# The release's is a case of its own only where it differs.
+each_loss_example, each_trainer_example, each_trl_example = (
+    pytest.mark.parametrize("example", dict.fromkeys(both), ids=lambda _: "example")
+    for both in zip(
+        re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL), snippets("kernels", "python"), strict=True
+    )
+)
 HEADS = {
     "qwen2": {},
     "granite": {"logits_scaling": 8.0},
@@ -35,7 +42,8 @@ def assert_same_loss(ours, plain, leaves):
 
 
 @pytest.mark.parametrize("name", ["weighted_sft", "gspo", "dpo"])
-def test_the_three_losses(name, small_chunks):
+@each_loss_example
+def test_the_three_losses(example, name, small_chunks):
     lengths = [3, 2, 1, 4, 12, 6]
     case = make_case(sum(lengths))
     inputs, weights = (*case.leaves()[:2], case.targets), case.advantages[:6]
@@ -52,12 +60,13 @@ def test_the_three_losses(name, small_chunks):
     else:
         ratios = sums - (ref := sums.detach() + 5 * weights)
         arguments, plain = [ref], F.softplus(0.1 * (ratios[1::2] - ratios[::2])).mean()
-    assert_same_loss(run(LOSSES)[name](inputs, lengths, *arguments), plain, inputs[:2])
+    assert_same_loss(run(example)[name](inputs, lengths, *arguments), plain, inputs[:2])
 
 
 @pytest.mark.parametrize(("family", "adapted"), [*((family, False) for family in HEADS), ("granite", True)])
 @pytest.mark.parametrize("mask_type", [torch.bool, torch.int64], ids=str)
-def test_in_another_trainer(family, adapted, mask_type):
+@each_trainer_example
+def test_in_another_trainer(example, family, adapted, mask_type):
     model, ids = tiny_model(family, **HEADS[family]).to(DEVICE), torch.randint(20, (2, 6), device=DEVICE)
     if model.lm_head.bias is not None:
         torch.nn.init.normal_(model.lm_head.bias)
@@ -71,12 +80,13 @@ def test_in_another_trainer(family, adapted, mask_type):
     logprobs = model(ids).logits[:, :-1].log_softmax(-1).gather(-1, ids[:, 1:, None])[..., 0]
     old = logprobs.detach() - 0.1
     plain = -((logprobs - old).exp() * advantages[:, None])[mask[:, 1:] == 1].mean()
-    ours = run(IN_A_TRAINER)["policy_loss"](model, ids, torch.ones_like(ids), mask, old, advantages)
+    ours = run(example)["policy_loss"](model, ids, torch.ones_like(ids), mask, old, advantages)
     assert_same_loss(ours, plain, [x for x in model.parameters() if x.requires_grad])
 
 
 @pytest.mark.parametrize("family", ["granite", "gemma2"])
-def test_under_trls_trainer(family, tmp_path, monkeypatch):
+@each_trl_example
+def test_under_trls_trainer(example, family, tmp_path, monkeypatch):
     trl = pytest.importorskip("trl")
     from datasets import Dataset
 
@@ -108,5 +118,5 @@ def test_under_trls_trainer(family, tmp_path, monkeypatch):
     original = trl.trainer.utils._ChunkedLogProbFunction
     monkeypatch.setattr(trl.trainer.utils, "_ChunkedLogProbFunction", original)  # so that it is put back
     monkeypatch.setattr(original, "apply", None)
-    run(UNDER_TRL)
+    run(example)
     assert (trained() - start - expected).norm() < 1e-3 * expected.norm()

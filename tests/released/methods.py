@@ -1,54 +1,52 @@
-"""A user's methods, written with docs/own-method.md as the release had it."""
+"""A user's methods, which use only what the last release's manual shows."""
 
 from typing import ClassVar
 
 import torch
 
-from fest_fast import InputError
-from fest_fast.methods import Group, Method, Part, Rollout
-from fest_fast.verifier import Verdict
+from fest_fast.methods import Method
 
-seen = {}  # what a run gave them
-
-
-class StopsAtOnce(Method):
-    def __init__(self, recipe, policy, demos):
-        seen["recipe"] = recipe
-        raise InputError("stopped at once")
+weights_by_update = []
 
 
 def by_place(group):
     """Not zero where the rewards are equal."""
-    return [place - 0.7 for place in range(len(group.rollouts))]
+    return [place - 0.7 for place in range(len(group))]
 
 
 class OwnAdvantages(Method):
+    def on_problems(self, part, tally):
+        weights_by_update.append({name: x.cpu().clone() for name, x in self.policy.weights.items()})
+        self.reinforce(part, tally, advantages=lambda group: by_place(group.rollouts))
+
+
+class EachAttribute(Method):
     uses_demos, demo_rollouts = True, "graded"
 
-    def on_problems(self, part, tally):
-        weights = {name: weight.cpu().clone() for name, weight in self.policy.weights.items()}
-        seen.setdefault("updates", []).append((weights, part.groups))
-        self.reinforce(part, tally, advantages=by_place)
+    def while_grading(self, demos):
+        self.graded_beside = demos
+
+    def needs_old_logprobs(self, part):
+        return [rollout for group in part.groups for rollout in group.rollouts]
 
     def on_demos(self, part, tally):
-        group = part.groups[0]
-        seen.update(self=self, policy=self.policy, part=part, tally=tally, group=group)
-        seen.update(rollout=group.rollouts[0], prompt=group.prompt, demo=group.prompt.demo)
+        assert self.graded_beside
+        rollouts = [rollout for group in part.groups for rollout in group.rollouts]
+        assert (part.group_count, part.rollout_count) == (len(part.groups), len(rollouts))
+        assert part.token_count == sum(len(rollout.response) for rollout in rollouts)
+        demos = [group.prompt.demo for group in part.groups]
+        assert part.demo_token_count == sum(map(len, self.policy.logprobs(demos)))
+        assert part.where(lambda group: group.all_wrong).group_count == part.group_count
+        for rollout in rollouts:
+            assert isinstance(rollout.text, str) and rollout.right == (rollout.reward >= 1)
+            assert not rollout.cut_off or len(rollout.response) == self.recipe.rollout.max_tokens
+        scale = 4 / (part.rollout_count * self.recipe.rollout.max_tokens)
+        tally.add_values("policy_scale", [self.policy_scale(part) / scale])
+        tally.add_values("trace_scale", [self.policy_scale(part, rollouts[0]) / scale])
+        tally.add_values("entropy_scale", [self.entropy_scale(part) * part.token_count / 1e-4])
 
     def after_step(self, step, tally):
-        seen["step"] = step
-
-
-class FixedRollouts(Method):
-    def on_problems(self, part, tally):
-        def rollout(prompt, response):
-            given = {"text": "", "cut_off": False, "verdict": Verdict(False, "function", 0.0)}
-            return Rollout(prompt.ids, response, engine_logprobs=torch.zeros(len(response)), **given)
-
-        responses = [[5, 6, 1], [7, 1]]
-        groups = [Group(g.prompt, [rollout(g.prompt, ids) for ids in responses]) for g in part.groups]
-        count = len(groups)
-        self.reinforce(Part("problems", groups, count, 2 * count, 5 * count, 0), tally, by_place)
+        tally.add_values("groups", [len(step.problems) + len(step.demos)])
 
 
 class EachCall(Method):
@@ -58,7 +56,8 @@ class EachCall(Method):
     defaults: ClassVar = {"loss.demo_coef": 0.3, "optim.extra_lr": 1e-3}
 
     def on_demos(self, part, tally):
-        policy, by_demo = self.policy, part.demos(lambda group: len(group.prompt.demo.response) / 4)
+        policy = self.policy
+        by_demo = part.demos(lambda group: len(policy.logprobs([group.prompt.demo])[0]) / 4)
         demos, weights = list(by_demo), torch.tensor(list(by_demo.values()), device=policy.device)
 
         def focal(demo, logprobs, entropy):
@@ -69,7 +68,6 @@ class EachCall(Method):
             lambda: policy.likelihood_gradient(demos, weights),
             lambda: policy.token_gradient(demos, focal, entropy_scale=0.1),
             lambda: policy.policy_gradient(demos, weights - 0.6, 0.5, 0.1),
-            lambda: policy.policy_gradient(demos, lambda r, which: weights[which] * (-r).sigmoid(), 0.5, 0.1),
             lambda: policy.ratio_gradient(demos, lambda r, which: (weights[which] * r**2).sum(), 0.1),
         ][self.state.get("done", 0)]()
         tally.add_values("ratio", policy.logratios(demos).tolist())
