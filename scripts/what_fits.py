@@ -1,6 +1,8 @@
 """Rewrites the table of what fits on which node in docs/gh200.md: python scripts/what_fits.py"""
 
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from fest_fast.model.loading import paper_config
 from fest_fast.plan.auto import resolve
@@ -26,11 +28,17 @@ QWEN = {
 NODES = (("gh200", 1), ("gh200", 2), ("gh200", 4), ("h100", 8), ("h200", 8))
 
 
-def verdict(size: str, lora_rank: int, name: str, gpus: int) -> str:
+@cache
+def _model(size: str) -> tuple[Any, Shape]:
     untied = {"vocab_size": 152_064, "tie_word_embeddings": False} if QWEN[size] else {}
-    config, device = paper_config(**QWEN[size], **untied), NAMED[name]._replace(gpus=gpus)
+    config = paper_config(**QWEN[size], **untied)
+    return config, Shape.of(config)
+
+
+def verdict(size: str, lora_rank: int, name: str, gpus: int) -> str:
+    (config, shape), device = _model(size), NAMED[name]._replace(gpus=gpus)
     recipe = resolve(Recipe().changed({"model.lora_rank": lora_rank}), config, device, assume_installed=True)
-    memory, optim = Memory(Shape.of(config), recipe, device), recipe.optim
+    memory, optim = Memory(shape, recipe, device), recipe.optim
     if memory.shortfall() > 0 or memory.host_peak() > device.host_memory:
         return "no"
     means = {

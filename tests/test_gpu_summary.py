@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "bench/results"
 NOTE = "open('order', 'a').write('{} ')\n"
 FILES = {
-    "conftest.py": "from tests.conftest import pytest_addoption, pytest_runtest_setup",
+    "conftest.py": "def pytest_addoption(parser): parser.addoption('--skip-after')",  # ours imports torch
     "test_some.py": f"""
 import pytest
 def test_right(): {NOTE.format("tests")}
@@ -92,6 +92,7 @@ def test_a_part_is_held_to_its_time_and_its_number_of_files(gpu):
 
 
 def test_tests_that_there_is_no_time_for_are_counted(gpu, monkeypatch):
+    Path("conftest.py").write_text("from tests.conftest import pytest_addoption, pytest_runtest_setup")
     monkeypatch.setattr(gpu, "_LAST_TEST_STARTS", 0)
     assert "10 skipped: the part's time ran out" in run(gpu, late=gpu.Part(tests={"a": ["test_some.py"]}))[1]
 

@@ -40,9 +40,10 @@ def test_demos_are_right(data):
     assert all(verdict.correct for verdict in verdicts)
 
 
-def test_no_problem_is_in_two_splits(data):
+@pytest.mark.parametrize("steps", [40, pytest.param(Design().pretraining_steps, marks=pytest.mark.slow)])
+def test_no_problem_is_in_two_splits(data, steps):
     problems = [row["problem"] for rows in data.values() for row in rows]
-    problems += [chain.problem for chain in corpus(Design().pretraining_steps)]
+    problems += [chain.problem for chain in corpus(steps)]
     assert len(set(problems)) == len(problems)
 
 

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -132,23 +133,28 @@ def test_time_is_limited(run, before):
     assert (ran.exceeded, ran.status) == ("time", 137)
 
 
-@pytest.mark.parametrize("end", ["it exits", "it overruns", "its caller is killed"])
+@pytest.mark.parametrize(
+    "end", ["it exits", pytest.param("it overruns", marks=pytest.mark.slow), "its caller is killed"]
+)
 def test_nothing_outlives_it(home, end):
     marker = f"600.{os.getpid()}"
-    code = f"import subprocess, time\nsubprocess.Popen(['sleep', '{marker}'], start_new_session=True)\n"
-    code += f"time.sleep({2 if end == 'it exits' else 600})"
+    code = "import signal, subprocess, sys, time\nsignal.signal(signal.SIGTERM, lambda *_: sys.exit())\n"
+    code += f"subprocess.Popen(['sleep', '{marker}'], start_new_session=True)\ntime.sleep(600)"
     with home.start() as caller:
         caller.stdin.write(json.dumps([code, "", {"seconds": 4 if end == "it overruns" else 600}]))
         caller.stdin.close()
-        started = []
-        while not any(marker in command for _, command in started):
+        sleeps = []
+        while not sleeps:
             assert caller.poll() is None
+            time.sleep(0.01)
             with suppress(psutil.NoSuchProcess):
-                started = [(x, x.cmdline()) for x in psutil.Process(caller.pid).children(recursive=True)]
-        if end == "its caller is killed":
+                sleeps = [x for x in psutil.Process(caller.pid).children(True) if marker in x.cmdline()]
+        if end == "it exits":
+            sleeps[0].parent().terminate()
+        elif end == "its caller is killed":
             caller.kill()
         caller.stdout.read()
-    _, left = psutil.wait_procs([process for process, command in started if marker in command], timeout=30)
+    _, left = psutil.wait_procs(sleeps, timeout=30)
     assert not left
 
 

@@ -1,7 +1,9 @@
 """Random inputs, and the comparison of a backend with the reference in fp64."""
 
 from dataclasses import dataclass, field
+from itertools import product
 
+import pytest
 import torch
 
 import fest_kernels
@@ -10,6 +12,18 @@ from fest_kernels import reference
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 FUNCTIONS = ["token_logprobs", "grpo_loss", "sequence_logratios", "sequence_loss"]
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
+SLOW_ON_A_CPU = [pytest.mark.slow] if DEVICE == "cpu" else []
+
+
+def on_both_backends(dtypes, **choices):
+    """Every combination, by name. Triton's interpreter is slow, so under it `make test` gives each
+    combination of the other choices one of the types in turn, and `make test-slow` has the rest."""
+    cases = []
+    for turn, others in enumerate(product(*choices.values())):
+        for backend, dtype in product(["torch", "triton"], dtypes):
+            waits = backend == "triton" and dtype != dtypes[turn % len(dtypes)]
+            cases.append(pytest.param(backend, dtype, *others, marks=SLOW_ON_A_CPU if waits else []))
+    return pytest.mark.parametrize(("backend", "dtype", *choices), cases, ids=str)
 
 
 @dataclass

@@ -8,18 +8,15 @@ from hypothesis import strategies as st
 import fest_kernels
 from fest_kernels import reference
 
-from .cases import DEVICE, DTYPES, FUNCTIONS, assert_right, make_case
+from .cases import DEVICE, DTYPES, FUNCTIONS, assert_right, make_case, on_both_backends
 
 every_function = pytest.mark.parametrize("function", FUNCTIONS)
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 
 
-@every_function
-@every_dtype
-@pytest.mark.parametrize(
-    "options", [{}, {"bias": True, "softcap": 5.0, "temperature": 0.6}], ids=["plain", "all"]
-)
-def test_matches_with_hoppers_tiles(backend, function, dtype, options, gpu_tiles):
+@on_both_backends(DTYPES, function=FUNCTIONS, head=["plain", "all"])
+def test_matches_with_hoppers_tiles(backend, function, dtype, head, gpu_tiles):
+    options = {"bias": True, "softcap": 5.0, "temperature": 0.6} if head == "all" else {}
     assert_right(make_case(150, 80, 300, dtype, **options), function, backend)
 
 
@@ -130,8 +127,7 @@ def test_infinite_bounds_mean_no_clip(backend):
     torch.testing.assert_close(out.loss, expected)
 
 
-@every_function
-@every_dtype
+@on_both_backends(DTYPES, function=FUNCTIONS)
 def test_two_calls_give_the_same_bits(backend, function, dtype):
     case = make_case(*((5000, 256, 20_000) if DEVICE == "cuda" else (70, 32, 400)), dtype)
     first, second = (case.run(fest_kernels, function, backend=backend) for _ in range(2))

@@ -6,7 +6,7 @@ from torch.utils.checkpoint import checkpoint
 
 import fest_kernels
 
-from .cases import DEVICE, FUNCTIONS, make_case
+from .cases import DEVICE, FUNCTIONS, SLOW_ON_A_CPU, make_case
 
 every_function = pytest.mark.parametrize("function", FUNCTIONS)
 
@@ -35,7 +35,9 @@ def test_compiles_into_one_graph_for_every_length(backend, function):
         torch.testing.assert_close(actual, case.run(fest_kernels, function, backend=backend))
 
 
-@every_function
+@pytest.mark.parametrize(
+    "function", [FUNCTIONS[0], *(pytest.param(name, marks=SLOW_ON_A_CPU) for name in FUNCTIONS[1:])]
+)
 def test_a_second_derivative_is_an_error_when_compiled(function):
     torch.compiler.reset()
     case = make_case()

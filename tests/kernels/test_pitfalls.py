@@ -11,7 +11,7 @@ from fest_kernels import reference
 from fest_kernels._torch_backend import TorchBackend
 from fest_kernels._triton.backend import TritonBackend
 
-from .cases import DEVICE, FUNCTIONS, Case, assert_right, make_case
+from .cases import DEVICE, FUNCTIONS, Case, assert_right, make_case, on_both_backends
 
 every_function = pytest.mark.parametrize("function", FUNCTIONS)
 
@@ -162,8 +162,7 @@ def test_an_overflowing_ratio_that_is_clipped_or_unused_does_no_harm(backend):
     assert_right(case, "grpo_loss", backend)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@every_function
+@on_both_backends([torch.float32, torch.bfloat16], function=FUNCTIONS)
 def test_a_bias_of_minus_infinity_bans_a_token(backend, function, dtype, gpu_tiles):
     case = make_case(dtype=dtype, bias=True)
     case.bias[:200] = -1e4

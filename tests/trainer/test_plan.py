@@ -56,7 +56,7 @@ def hours(text):
     return float(re.search(r"([\d.]+) hours for", text)[1])
 
 
-def test_the_papers_run_takes_about_a_day_and_its_phases_add_up(capsys):
+def test_the_papers_run_takes_about_a_day_and_is_the_sum_of_its_phases(capsys):
     text = plan(capsys, "--gpus", 2, "--rollout.speculation", 2)
     phases = re.findall(r"^  (sampling|update|host) .* ([\d.]+)$", text, re.MULTILINE)
     assert {phase for phase, _ in phases} == {"sampling", "update", "host"}
@@ -102,8 +102,8 @@ def test_a_model_with_eager_attention_is_told_that_long_sequences_do_not_fit(cap
     assert "does not fit" in plan(capsys, "--model.path", tmp_path, "--rollout.max_tokens", 40_000)
 
 
-def test_a_32b_model_does_not_fit(capsys, tmp_path):
-    text = plan(capsys, "--device", "h100", model_of_shape(tmp_path, 5120, 27_648, 64, 40, 8))
+def test_a_14b_model_does_not_fit_one_h100(capsys, tmp_path):
+    text = plan(capsys, "--device", "h100", model_of_shape(tmp_path, 5120, 13_824, 48, 40, 8))
     assert "does not fit" in text and "a smaller model" in text and "hours" not in text
 
 
@@ -114,10 +114,10 @@ def test_bad_options(capsys, flags):
 
 
 def test_the_count_of_arithmetic_is_torchs():
-    model, length = random_model(paper_config(), "meta"), 4000
+    model, length = random_model(paper_config(num_hidden_layers=2), "meta"), 4000
     with FlopCounterMode(display=False) as counter:
         model(torch.zeros(1, length, dtype=torch.int64, device="meta"), use_cache=True)
-    attention = 2 * 28 * 1536 * length**2  # torch counts the masked half too
+    attention = 2 * 2 * 1536 * length**2  # torch counts the masked half too
     assert Shape.of(model.config).forward_flop(1, length) + attention == pytest.approx(
         counter.get_total_flops(), rel=1e-3
     )
@@ -130,12 +130,20 @@ def test_measuring_runs_the_worst_case():
     )
 
 
-def test_the_manuals_table_of_what_fits_is_the_plans_and_holds_the_sizes_that_we_promise():
-    script = runpy.run_path(Path(__file__).parents[2] / "scripts/what_fits.py")
-    assert script["PAGE"].read_text() == script["page_with_table"]()
-    assert script["verdict"]("7B", 0, "gh200", 2) == "sharded"
-    assert script["verdict"]("32B", 16, "gh200", 1) == "frozen weights on the host"
-    assert script["verdict"]("32B", 0, "h200", 8) == "sharded, TP 2"
+@pytest.fixture
+def what_fits():
+    return runpy.run_path(Path(__file__).parents[2] / "scripts/what_fits.py")
+
+
+def test_two_gh200_hold_7b_in_full(what_fits):
+    assert what_fits["verdict"]("7B", 0, "gh200", 2) == "sharded"
+
+
+@pytest.mark.slow
+def test_the_manuals_table_of_what_fits_is_the_plans_and_holds_the_sizes_that_we_promise(what_fits):
+    assert what_fits["PAGE"].read_text() == what_fits["page_with_table"]()
+    assert what_fits["verdict"]("32B", 16, "gh200", 1) == "frozen weights on the host"
+    assert what_fits["verdict"]("32B", 0, "h200", 8) == "sharded, TP 2"
 
 
 def test_the_nodes_host_memory_and_the_runs_disk_are_totalled(capsys, tmp_path):
