@@ -15,9 +15,11 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from fest_kernels import _gradients, _schemes
+from fest_kernels import _gradients, _hot_columns
 from fest_kernels._backend import Pass
+from fest_kernels._grpo_loss import grpo_chunks
 from fest_kernels._records import Head, Scores, Upstream
+from fest_kernels._token_logprobs import backward_chunks, score_chunks
 from fest_kernels._triton import tiles
 from fest_kernels._triton.backend import TritonBackend
 
@@ -81,6 +83,7 @@ def compiling_for(arch: int) -> Iterator[list[Any]]:
         patch.object(JITFunction, "run", compile_only),
         patch.object(tiles, "gpu_of", lambda device: tiles.Gpu(arch, multiprocessors=132)),
         patch.object(_gradients, "multiply_into"),  # cuBLAS's part; torch 2.11 cannot run it on shapes alone
+        patch.object(_hot_columns, "multiply_into"),
     ):
         yield compiled
 
@@ -92,8 +95,8 @@ def run_pass(kind: Pass, head: Head, tokens: int, limit: int | None = None) -> N
     values = hidden.new_empty(tokens, dtype=torch.float32)
     wanted = (True, True, head.bias is not None)
     if kind is Pass.SCORE:
-        _schemes.score(*inputs, limit)
+        score_chunks(*inputs, limit)
     elif kind is Pass.KEEP:
-        _schemes.grpo(*inputs, values, values, _schemes.Objective(0.2, 0.3, 1.0, 0.01), wanted, None, limit)
+        grpo_chunks(*inputs, values, values, (0.2, 0.3, 1.0, 0.01), wanted, None, limit)
     else:
-        _schemes.backward(*inputs, Scores.empty(hidden), Upstream(values, values), wanted, limit)
+        backward_chunks(*inputs, Scores.empty(hidden), Upstream(values, values), wanted, limit)

@@ -61,7 +61,7 @@ def test_the_sweep_launches_each_candidate(tmp_path, monkeypatch):
     import fest_kernels
     from fest_kernels._triton.backend import TritonBackend
 
-    monkeypatch.setattr(fest_kernels._api, "_resolve", lambda backend, hidden: "triton")
+    monkeypatch.setattr(fest_kernels._call, "_resolve", lambda backend, hidden: "triton")
     used, multiply = set(), TritonBackend._multiply
     monkeypatch.setattr(
         TritonBackend, "_multiply", lambda self, *x, **k: used.add(x[2]) or multiply(self, *x, **k)

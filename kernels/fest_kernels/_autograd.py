@@ -1,4 +1,4 @@
-"""Joins the operators to autograd. `settings` is (softcap, temperature, backend, workspace limit)."""
+"""Hands gradients that the kernels have made to autograd."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,35 +6,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _ops
+from ._checks import check_unscaled
+from ._records import LossOutput
 
-Settings = tuple[float | None, float, str, int | None]
-
-
-class TokenLogprobs(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, settings: Settings
-    ) -> tuple[Tensor, Tensor]:
-        scores = _ops.score(hidden, weight, bias, targets, *settings)
-        ctx.save_for_backward(hidden, weight, bias, targets, *scores)
-        ctx.settings, ctx.dtypes = settings, _dtypes(hidden, weight, bias)
-        # Copies, so that a caller may mask them in place.
-        return scores[0].clone(), scores[1].clone()
-
-    @staticmethod
-    def backward(ctx: Any, of_logprobs: Tensor, of_entropy: Tensor) -> tuple[Tensor | None, ...]:
-        hidden, weight, bias, targets, *scores = ctx.saved_tensors
-        wanted, upstream = list(ctx.needs_input_grad[:3]), [of_logprobs, of_entropy]
-        with torch.no_grad():
-            *gradients, unit = _ops.backward(
-                hidden, weight, wanted, bias, targets, scores, upstream, *ctx.settings
-            )
-            scaled = _scaled(gradients, unit, wanted, ctx.dtypes, in_place=True)
-        return *_final(scaled, hidden, weight, bias, *upstream), None, None
+# The loss, log-probs and entropy, then the fields of `Gradients`. An operator that changes an argument
+# cannot return a list.
+Results = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
 
 
-class KnownGradients(torch.autograd.Function):
+def loss_output(
+    results: Results,
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    wanted: list[bool],
+    weight_grad: Tensor | None,
+    grad_vocab: float,
+) -> LossOutput:
+    loss, logprobs, entropy, *gradients, left_out = results
+    loss, _ = _KnownGradients.apply(loss, hidden, weight, bias, gradients, wanted, weight_grad is not None)
+    output = LossOutput(loss, logprobs, entropy)
+    if grad_vocab < 1:
+        output.left_out = left_out
+    return output
+
+
+class _KnownGradients(torch.autograd.Function):
     """Gives `loss` the gradients that were made with it: the fields of `Gradients`."""
 
     @staticmethod
@@ -48,12 +45,10 @@ class KnownGradients(torch.autograd.Function):
         wanted: list[bool],
         weight_is_added: bool,
     ) -> tuple[Tensor, Tensor]:
-        anchor = loss.new_empty(
-            0
-        )  # an output stands for the inputs in `_final`, and does not keep them alive
+        anchor = loss.new_empty(0)  # it stands for the inputs in the graph, and does not keep them alive
         inputs = [x for x in (hidden, weight, bias) if x is not None and torch.compiler.is_compiling()]
         ctx.save_for_backward(anchor, *gradients, *inputs)
-        ctx.wanted, ctx.dtypes, ctx.weight_is_added = wanted, _dtypes(hidden, weight, bias), weight_is_added
+        ctx.wanted, ctx.dtypes, ctx.weight_is_added = wanted, dtypes_of(hidden, weight, bias), weight_is_added
         return loss.clone(), anchor
 
     @staticmethod
@@ -64,16 +59,10 @@ class KnownGradients(torch.autograd.Function):
             torch.compiler.is_compiling() or torch._C._autograd._get_current_graph_task_keep_graph()
         )
         with torch.no_grad():
-            factor = unit * _ops.loss_factor(of_loss, ctx.weight_is_added, inputs)
-            scaled = _scaled(
-                [of_hidden, of_weight, of_bias], factor, ctx.wanted, ctx.dtypes, in_place=last_use
-            )
-        return (
-            *_final([of_loss if ctx.needs_input_grad[0] else None, *scaled], anchor, of_loss),
-            None,
-            None,
-            None,
-        )
+            factor = unit * _loss_factor(of_loss, ctx.weight_is_added, inputs)
+            each = scaled([of_hidden, of_weight, of_bias], factor, ctx.wanted, ctx.dtypes, in_place=last_use)
+        gradients = [of_loss if ctx.needs_input_grad[0] else None, *each]
+        return *without_second_derivative(gradients, anchor, of_loss), None, None, None
 
 
 class _NoDerivative(torch.autograd.Function):
@@ -86,21 +75,20 @@ class _NoDerivative(torch.autograd.Function):
         raise RuntimeError("fest_kernels has no second derivative: use fest_kernels.reference for that")
 
 
-class SequenceSums(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, cu_seqlens: Tensor, backend: str) -> Tensor:
-        ctx.save_for_backward(cu_seqlens)
-        ctx.tokens = values.shape[0]
-        return _ops.sequence_sums(values, cu_seqlens, backend)
-
-    @staticmethod
-    def backward(ctx: Any, of_sums: Tensor) -> tuple[Tensor, None, None]:
-        (cu_seqlens,) = ctx.saved_tensors
-        # Giving the size keeps the host from waiting for the device.
-        return of_sums.repeat_interleave(cu_seqlens.diff(), output_size=ctx.tokens), None, None
+@torch.library.custom_op("fest_kernels::loss_factor", mutates_args=())
+def _loss_factor(of_loss: Tensor, must_be_one: bool, inputs: Sequence[Tensor]) -> Tensor:
+    """`of_loss`. `torch.compile` refuses a second derivative only of a backward pass that takes `inputs`."""
+    if must_be_one:
+        check_unscaled(of_loss)
+    return of_loss.clone()
 
 
-def _final(gradients: list[Tensor | None], *sources: Tensor | None) -> list[Tensor | None]:
+@_loss_factor.register_fake
+def _factor_shape(of_loss: Tensor, *_: Any) -> Tensor:
+    return torch.empty_like(of_loss)
+
+
+def without_second_derivative(gradients: list[Tensor | None], *sources: Tensor | None) -> list[Tensor | None]:
     """Under `create_graph`, makes it an error to differentiate these by anything that they depend on.
 
     `once_differentiable` does so only for an upstream gradient that has a graph, and a loss's has none.
@@ -110,11 +98,11 @@ def _final(gradients: list[Tensor | None], *sources: Tensor | None) -> list[Tens
     return [None if each is None else _NoDerivative.apply(each, *sources) for each in gradients]
 
 
-def _dtypes(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> list[torch.dtype]:
+def dtypes_of(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> list[torch.dtype]:
     return [hidden.dtype, weight.dtype, (weight if bias is None else bias).dtype]
 
 
-def _scaled(
+def scaled(
     gradients: Sequence[Tensor],
     factor: Tensor,
     wanted: Sequence[bool],

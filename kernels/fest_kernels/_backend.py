@@ -1,15 +1,19 @@
 """What a backend does to one chunk of tokens, and how large a chunk may be."""
 
+import math
 from abc import ABC, abstractmethod
 from enum import Enum
 
 from torch import Tensor
 
-from ._chunks import even_chunks, whole_tiles
-from ._records import Head, Scores, Upstream
+from ._chunks import even_chunks, round_up, whole_tiles
+from ._records import Head, Profile, Scores, Upstream
 
 MIB = 2**20
+REPAIRS_AT_ONCE = 4  # chunks whose cold columns reach the weight's gradient together
 _SCORING_WORKSPACE = 64 * MIB
+_VECTORS = 16  # of V floats, to profile and sort the columns
+_FEWEST_ROWS = 128  # of a chunk that is cut to make room for hot columns
 
 
 class Pass(Enum):
@@ -36,9 +40,22 @@ class Backend(ABC):
             budget = min(budget, max(_SCORING_WORKSPACE, fixed + per_row))
         else:
             per_row += 4 * head.weight.shape[1]  # hidden's gradient is staged in fp32
-        if budget < fixed + per_row:
-            raise ValueError(f"workspace_bytes is {budget}, but one token needs {fixed + per_row}")
-        capacity = (budget - fixed) // per_row
+        self._cut(tokens, longest_sequence, _capacity(budget, fixed, per_row))
+
+        vocab, width = head.weight.shape
+        hot = round_up(max(math.ceil(head.grad_vocab * vocab), self.rows), 16)  # room for every target
+        self.hot_columns = hot if kind is Pass.KEEP and hot < vocab else 0  # 0: all are exact
+        if self.hot_columns:
+            # They take their room from the chunk, so the call holds no more than an exact one.
+            exact_bytes = fixed + self.rows * per_row
+            self.hot_at_once = min(round_up(exact_bytes // 8 // (4 * width) + 1, 128), hot)
+            fixed += 4 * width * self.hot_at_once + 4 * vocab * (_VECTORS + 4 * REPAIRS_AT_ONCE)
+            per_row += self._bytes_of_a_hot_value() * hot
+            fewest = min(_FEWEST_ROWS, self.rows, _capacity(budget, fixed, per_row))
+            self._cut(tokens, longest_sequence, max((exact_bytes - fixed) // per_row, fewest))
+        self._allocate()
+
+    def _cut(self, tokens: int, longest_sequence: int, capacity: int) -> None:
         self.chunks = even_chunks(0, tokens, min(capacity, self.most_rows))
         if longest_sequence > capacity:
             self.rows = whole_tiles(capacity)
@@ -46,7 +63,9 @@ class Backend(ABC):
             self.rows = min(max(longest_sequence, self.most_rows), capacity, tokens)
         else:
             self.rows = self.chunks[0].stop if tokens else 1
-        self._allocate()
+
+    @abstractmethod
+    def _bytes_of_a_hot_value(self) -> int: ...
 
     @abstractmethod
     def _footprint(self) -> tuple[int, int]:
@@ -66,6 +85,16 @@ class Backend(ABC):
     ) -> Tensor:
         """[rows, V], in the workspace. KEEP uses the last `score`'s logits; RECOMPUTE costs a product."""
 
+    @abstractmethod
+    def profile(self, targets: Tensor, scores: Scores, upstream: Upstream) -> Profile:
+        """Of the gradient of the kept logits."""
+
+    @abstractmethod
+    def hot_gradient(
+        self, columns: Tensor, targets: Tensor, scores: Scores, upstream: Upstream, size: Tensor
+    ) -> Tensor:
+        """That gradient on some columns. The profile was of `upstream` over `size`."""
+
     @staticmethod
     @abstractmethod
     def clip(
@@ -82,3 +111,9 @@ class Backend(ABC):
     def readable(matrix: Tensor) -> Tensor:
         """`matrix`, copied if this backend cannot read its layout."""
         return matrix
+
+
+def _capacity(budget: int, fixed: int, per_row: int) -> int:
+    if budget < fixed + per_row:
+        raise ValueError(f"workspace_bytes is {budget}, but one token needs {fixed + per_row}")
+    return (budget - fixed) // per_row

@@ -90,6 +90,12 @@ def check_weight_grad(weight_grad: Tensor, weight: Tensor) -> None:
         raise ValueError("weight_grad is summed in place: it must be contiguous, and not require grad")
 
 
+def check_left_out(left_out: Tensor, hidden: Tensor) -> None:
+    _check_local("left_out", left_out, hidden)
+    if left_out.dim() or not left_out.is_floating_point() or left_out.requires_grad:
+        raise ValueError("left_out is written in place: it must be a floating scalar, and not require grad")
+
+
 def check_first_run() -> None:
     if torch._C._current_graph_task_id() != -1:
         raise RuntimeError(

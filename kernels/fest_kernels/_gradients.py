@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ._backend import Backend, Pass
 from ._products import multiply_into
-from ._records import Head, Upstream
+from ._records import Scores, Upstream
 
 _UNIT_EXPONENT = 60  # so that a caller's fp32 sum can be divided by any unit, and multiplied back exactly
 
@@ -19,6 +20,7 @@ class Gradients(NamedTuple):
     weight: Tensor  # fp32
     bias: Tensor  # fp32
     unit: Tensor  # [1], fp32
+    left_out: Tensor  # [], fp32: see `LossOutput`
 
     @staticmethod
     def empty(hidden: Tensor, weight: Tensor, wanted: Sequence[bool]) -> "Gradients":
@@ -26,7 +28,8 @@ class Gradients(NamedTuple):
             hidden.new_empty(hidden.shape if wanted[0] else (0,)),
             weight.new_empty(weight.shape if wanted[1] else (0,), dtype=torch.float32),
             weight.new_empty(weight.shape[0] if wanted[2] else 0, dtype=torch.float32),
-            weight.new_empty(1, dtype=torch.float32),
+            weight.new_ones(1, dtype=torch.float32),
+            weight.new_zeros((), dtype=torch.float32),
         )
 
 
@@ -38,17 +41,21 @@ class GradientSums:
     """
 
     def __init__(
-        self, head: Head, hidden: Tensor, wanted: Sequence[bool], weight_grad: Tensor | None = None
+        self,
+        worker: Backend,
+        hidden: Tensor,
+        targets: Tensor,
+        scores: Scores,
+        wanted: Sequence[bool],
+        weight_grad: Tensor | None,
     ) -> None:
-        self._head, self._hidden, self._weight_grad = head, hidden, weight_grad
-        self.gradients = Gradients.empty(hidden, head.weight, wanted)
+        self._worker, self._hidden, self._targets, self._scores = worker, hidden, targets, scores
+        self.gradients, self._weight_grad = Gradients.empty(hidden, worker.head.weight, wanted), weight_grad
         self._of_weight = self.gradients.weight if weight_grad is None else weight_grad
         # The first chunk overwrites a sum of our own, which saves clearing and reading V x H floats.
         self._weight_is_set = weight_grad is not None
         self._largest: Tensor | None = None
         self.gradients.bias.zero_()
-        self.gradients.unit.fill_(1)
-        self.wanted = any(wanted) or weight_grad is not None
 
     def __enter__(self) -> "GradientSums":
         return self
@@ -66,26 +73,31 @@ class GradientSums:
         largest = torch.stack(upstream).abs_().nan_to_num_(0).amax()
         self._largest = largest if self._largest is None else largest.maximum(self._largest)
         unit = self._largest.log2().ceil_().clamp_(-_UNIT_EXPONENT, _UNIT_EXPONENT).exp2_()
-        change = self.gradients.unit / unit
-        self.gradients.hidden[:start].mul_(change)
-        self.gradients.bias.mul_(change)
-        if self._weight_is_set:
-            self._of_weight.mul_(change)
+        self._change_unit(self.gradients.unit / unit, start)
         self.gradients.unit.copy_(unit)
 
-    def in_units(self, upstream: Upstream) -> Upstream:
-        return upstream if self._largest is None else Upstream(*(x / self.gradients.unit for x in upstream))
-
-    def add(self, of_logits: Tensor, rows: slice) -> None:
+    def add(self, rows: slice, upstream: Upstream, kind: Pass) -> None:
+        """KEEP uses the logits that the worker has just scored; RECOMPUTE costs a product."""
+        chunk = self._hidden[rows], self._targets[rows], self._scores.rows(rows)
+        of_logits = self._worker.logit_gradient(*chunk, self._in_units(upstream), kind)
         if self.gradients.hidden.numel():
             of_hidden = self.gradients.hidden[rows]
             staged = of_hidden
             if staged.dtype != torch.float32:
                 staged = torch.empty_like(of_hidden, dtype=torch.float32)
-            multiply_into(staged, of_logits, self._head.weight)
+            multiply_into(staged, of_logits, self._worker.head.weight)
             of_hidden.copy_(staged)
         if self._of_weight.numel():
             multiply_into(self._of_weight, of_logits.T, self._hidden[rows], add=self._weight_is_set)
             self._weight_is_set = True
         if self.gradients.bias.numel():
             self.gradients.bias.add_(of_logits.sum(0, dtype=torch.float32))
+
+    def _change_unit(self, change: Tensor, start: int) -> None:
+        self.gradients.hidden[:start].mul_(change)
+        self.gradients.bias.mul_(change)
+        if self._weight_is_set:
+            self._of_weight.mul_(change)
+
+    def _in_units(self, upstream: Upstream) -> Upstream:
+        return upstream if self._largest is None else Upstream(*(x / self.gradients.unit for x in upstream))

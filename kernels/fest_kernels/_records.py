@@ -1,4 +1,4 @@
-"""The small records that pass between the API, the schemes and the backends."""
+"""The small records that pass between the functions and the backends."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -13,12 +13,17 @@ IMPOSSIBLE_LOGIT = -1e30
 SequenceLoss = Callable[[Tensor, Tensor, range], Tensor]  # log-probs, entropies, and whose they are
 
 
-class LossOutput(NamedTuple):
-    """What `grpo_loss` and `sequence_loss` return. Only `loss` carries gradient."""
-
+class _Scored(NamedTuple):
     loss: Tensor  # []
     logprobs: Tensor  # [T]
     entropy: Tensor  # [T]
+
+
+class LossOutput(_Scored):
+    """What `grpo_loss` and `sequence_loss` return. Only `loss` carries gradient."""
+
+    # The norm of the logits' gradient on the columns that `grad_vocab` left out, over its whole norm.
+    left_out: Tensor | float = 0.0
 
 
 GRPOOutput = LossOutput
@@ -31,6 +36,7 @@ class Head(NamedTuple):
     bias: Tensor | None  # [V], fp32
     softcap: float | None
     temperature: float
+    grad_vocab: float = 1.0
 
 
 class Scores(NamedTuple):
@@ -60,3 +66,15 @@ class Upstream(NamedTuple):
 
     def rows(self, rows: slice) -> "Upstream":
         return Upstream(self.logprobs[rows], self.entropy[rows])
+
+    def counted(self, targets: Tensor) -> "Upstream":
+        return Upstream(*(values.where(targets != IGNORE_INDEX, 0) for values in self))
+
+
+class Profile(NamedTuple):
+    """Sums over the gradient G of a chunk's logits, in fp32."""
+
+    column_squares: Tensor  # [V], of G^2
+    column_sums: Tensor  # [V], of G
+    column_sizes: Tensor  # [V], of |G|
+    row_sums: Tensor  # [rows], of G

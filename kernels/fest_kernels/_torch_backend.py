@@ -4,6 +4,7 @@ A CPU takes the softmax on a few rows at a time, in cache. A GPU takes the whole
 """
 
 import sys
+from collections import deque
 from collections.abc import Iterator
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from ._backend import MIB, Backend, Pass
 from ._products import multiply_into, product_bytes
-from ._records import IGNORE_INDEX, Scores, Upstream
+from ._records import IGNORE_INDEX, Profile, Scores, Upstream
 
 
 class TorchBackend(Backend):
@@ -27,6 +28,9 @@ class TorchBackend(Backend):
         self._block_rows = max(1, min(2 * MIB // row, 64))
         scratch = 2 * self._block_rows * row  # the second block holds the soft cap's slope
         return scratch + product_bytes(weight.dtype), row
+
+    def _bytes_of_a_hot_value(self) -> int:
+        return 4 if self.head.weight.is_cpu else 6  # a GPU also has it in the operands' type
 
     def _allocate(self) -> None:
         weight = self.head.weight
@@ -50,16 +54,56 @@ class TorchBackend(Backend):
     def logit_gradient(
         self, hidden: Tensor, targets: Tensor, scores: Scores, upstream: Upstream, kind: Pass
     ) -> Tensor:
-        softcap, temperature = self.head.softcap, self.head.temperature
         if kind is Pass.RECOMPUTE:
             self._multiply(hidden)
+        deque(self._gradient_blocks(targets, scores, upstream, kind), maxlen=0)
+        gradient = self._logits[: len(hidden)]
+        if hidden.is_cpu or hidden.dtype == torch.float32:
+            return gradient
+        # cuBLAS takes operands of one type.
+        narrow = self._scratch.flatten().view(hidden.dtype)[: gradient.numel()]
+        return narrow.view_as(gradient).copy_(gradient)
+
+    def profile(self, targets: Tensor, scores: Scores, upstream: Upstream) -> Profile:
+        squares, sums, sizes = self._logits.new_zeros((3, self._logits.shape[1]))
+        row_sums, ones = torch.empty_like(scores.top), self._logits.new_ones(len(self._scratch))
+        for rows, gradient, scratch in self._gradient_blocks(targets, scores, upstream, Pass.KEEP):
+            torch.sum(gradient, 1, out=row_sums[rows])
+            sums.addmv_(gradient.T, ones[: len(scratch)])
+            sizes.addmv_(torch.abs(gradient, out=scratch).T, ones[: len(scratch)])
+            squares.addmv_(scratch.square_().T, ones[: len(scratch)])
+        return Profile(squares, sums, sizes, row_sums)
+
+    def hot_gradient(
+        self, columns: Tensor, targets: Tensor, scores: Scores, upstream: Upstream, size: Tensor
+    ) -> Tensor:
+        return self._logits[: len(targets)].gather(1, columns.expand(len(targets), -1)).mul_(size)
+
+    @staticmethod
+    def clip(
+        logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, lowest: float, highest: float
+    ) -> tuple[Tensor, Tensor]:
+        ratio = (logprobs - old_logprobs).exp().where(advantages != 0, 1)
+        capped, floored = (advantages > 0) & (ratio > highest), (advantages < 0) & (ratio < lowest)
+        surrogate = ratio.masked_fill(capped, highest).masked_fill(floored, lowest) * advantages
+        return surrogate, surrogate.masked_fill(capped | floored, 0)
+
+    @staticmethod
+    def sequence_sums(values: Tensor, cu_seqlens: Tensor) -> Tensor:
+        return torch.segment_reduce(values.double(), "sum", offsets=cu_seqlens, unsafe=True).float()
+
+    def _gradient_blocks(
+        self, targets: Tensor, scores: Scores, upstream: Upstream, kind: Pass
+    ) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Turns the logits into their gradient, and yields each block while it is in cache."""
+        softcap, temperature = self.head.softcap, self.head.temperature
         # The gradient at a shifted logit s is exp(s) * (base + slope * s), plus `at_target` at the target.
         at_target, top_p = (upstream.logprobs / temperature)[:, None], scores.log_sum.neg().exp_()[:, None]
         slope = (upstream.entropy / -temperature)[:, None] * top_p
         base = slope * (scores.entropy - scores.log_sum)[:, None] - at_target * top_p
         has_slope = not slope.is_cpu or bool(slope.any())  # a GPU would have to be waited for
         columns = targets.clamp(min=0)[:, None]
-        for rows, logits, scratch in self._blocks(len(hidden)):
+        for rows, logits, scratch in self._blocks(len(targets)):
             if kind is Pass.RECOMPUTE:
                 self._shift(self._finish(logits), scores.top[rows])
             cap_slope = None
@@ -74,25 +118,7 @@ class TorchBackend(Backend):
             logits.scatter_add_(1, columns[rows], at_target[rows])
             if cap_slope is not None:
                 logits.mul_(cap_slope)
-        gradient = self._logits[: len(hidden)]
-        if hidden.is_cpu or hidden.dtype == torch.float32:
-            return gradient
-        # cuBLAS takes operands of one type.
-        narrow = self._scratch.flatten().view(hidden.dtype)[: gradient.numel()]
-        return narrow.view_as(gradient).copy_(gradient)
-
-    @staticmethod
-    def clip(
-        logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, lowest: float, highest: float
-    ) -> tuple[Tensor, Tensor]:
-        ratio = (logprobs - old_logprobs).exp().where(advantages != 0, 1)
-        capped, floored = (advantages > 0) & (ratio > highest), (advantages < 0) & (ratio < lowest)
-        surrogate = ratio.masked_fill(capped, highest).masked_fill(floored, lowest) * advantages
-        return surrogate, surrogate.masked_fill(capped | floored, 0)
-
-    @staticmethod
-    def sequence_sums(values: Tensor, cu_seqlens: Tensor) -> Tensor:
-        return torch.segment_reduce(values.double(), "sum", offsets=cu_seqlens, unsafe=True).float()
+            yield rows, logits, scratch
 
     def _multiply(self, hidden: Tensor) -> None:
         multiply_into(self._logits[: len(hidden)], hidden, self.head.weight.T)

@@ -5,9 +5,9 @@ import torch
 
 from bench.dry_run import MATRIX_KERNELS, Build, compiling_for, run_pass
 from bench.sweep import build_faults
-from fest_kernels import _schemes
 from fest_kernels._backend import Pass
 from fest_kernels._records import Head, Upstream
+from fest_kernels._sequence_loss import sequence_chunks
 from fest_kernels._triton.backend import TritonBackend
 from fest_kernels._triton.matrix_kernels import INTERPRETED
 from fest_kernels._triton.tiles import Tile
@@ -29,6 +29,7 @@ def launch_everything(
     head = Head(weight, torch.empty(vocab, device="meta") if bias else None, softcap, 1.0)
     for kind in Pass:
         run_pass(kind, head, tokens, limit)
+    run_pass(Pass.KEEP, head._replace(grad_vocab=0.1), tokens, limit and 20 * limit)
     boundaries = torch.empty(3, dtype=torch.int64, device="meta")
     TritonBackend.sequence_sums(torch.empty(tokens, device="meta"), boundaries)
 
@@ -38,7 +39,7 @@ def launch_sequences(bounds):
         torch.empty(rows, 1536, dtype=torch.bfloat16, device="meta") for rows in (bounds[-1], 151_936)
     )
     inputs = Head(weight, None, None, 1.0), hidden, hidden.new_empty(len(hidden), dtype=torch.int64), bounds
-    _schemes.sequences(
+    sequence_chunks(
         TritonBackend, *inputs, lambda scores, _: Upstream(*scores[:2]), [True] * 3, None, None
     )
 
@@ -51,7 +52,7 @@ def test_every_configuration_builds_well(arch, dtype, bias, softcap):
     with compiling_for(arch) as kernels:
         launch_everything(dtype=dtype, bias=bias, softcap=softcap)
     builds = [Build.of(kernel) for kernel in kernels]
-    assert len(builds) == 7
+    assert len(builds) == 9
     assert [fault for build in builds for fault in build.faults(arch)] == []
     for build in builds:
         if build.name in MATRIX_KERNELS:

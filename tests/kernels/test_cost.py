@@ -6,8 +6,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import fest_kernels
 from bench.memory import peak_bytes
-from fest_kernels import _gradients, _schemes, _torch_backend
+from fest_kernels import _gradients, _hot_columns, _torch_backend
 from fest_kernels._backend import MIB, Pass
+from fest_kernels._grpo_loss import grpo_chunks
 from fest_kernels._records import Head
 from fest_kernels._triton import tiles
 from fest_kernels._triton.backend import TritonBackend
@@ -28,8 +29,8 @@ def multiplications(monkeypatch):
         sizes.append(len(hidden) * self.head.weight.numel())
         kernel(self, function, hidden, *arguments, **keywords)
 
-    monkeypatch.setattr(_gradients, "multiply_into", counted_library)
-    monkeypatch.setattr(_torch_backend, "multiply_into", counted_library)
+    for module in (_gradients, _hot_columns, _torch_backend):
+        monkeypatch.setattr(module, "multiply_into", counted_library)
     monkeypatch.setattr(TritonBackend, "_multiply", counted_kernel)
     return sizes
 
@@ -80,8 +81,8 @@ def test_on_a_gpu_the_torch_backend_makes_whole_chunk_products(dtype, monkeypatc
             torch.empty(1024),
         )
     with OperatorCount() as count:
-        _schemes.grpo(
-            _torch_backend.TorchBackend, *inputs, _schemes.Objective(0.2, 0.3, 1, 0), [True] * 3, None, None
+        grpo_chunks(
+            _torch_backend.TorchBackend, *inputs, (0.2, 0.3, 1, 0), [True] * 3, None, None
         )
     chunks = 4
     assert [left.numel() * right.shape[1] for left, right in operands] == [256 * weight.numel()] * 3 * chunks

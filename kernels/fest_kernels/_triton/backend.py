@@ -5,14 +5,16 @@ from typing import Any
 
 import torch
 import triton
+import triton.language as tl
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from .._backend import MIB, Backend, Pass
 from .._chunks import round_up
-from .._records import Head, Scores, Upstream
+from .._records import Head, Profile, Scores, Upstream
 from . import tiles
-from .matrix_kernels import INTERPRETED, kept_to_gradient, recompute_gradient, score_tiles
+from .kept_kernels import gather_gradient, kept_to_gradient, profile_kept
+from .matrix_kernels import INTERPRETED, recompute_gradient, score_tiles
 from .token_kernels import clip_ratios, merge_tiles, sum_sequences
 
 # Triton specialises a kernel on addresses and strides that 16 divides: ours always are.
@@ -50,6 +52,9 @@ class TritonBackend(Backend):
     def _footprint(self) -> tuple[int, int]:
         summaries = 4 * self._summaries
         return _ALIGNMENT * summaries, summaries + self.head.weight.element_size() * self._padded_vocab
+
+    def _bytes_of_a_hot_value(self) -> int:
+        return self.head.weight.element_size()
 
     def _allocate(self) -> None:
         weight = self.head.weight
@@ -89,27 +94,43 @@ class TritonBackend(Backend):
         self, hidden: Tensor, targets: Tensor, scores: Scores, upstream: Upstream, kind: Pass
     ) -> Tensor:
         tokens, tile = len(hidden), self._tiles[kind]
-        per_token = (targets, scores.entropy, scores.top, scores.log_sum, *upstream)
+        vocab = len(self.head.weight)
         if kind is Pass.RECOMPUTE:
+            per_token = (targets, scores.entropy, scores.top, scores.log_sum, *upstream)
             out = self._as_tiles(self._gradient[:tokens], *tile[:2])
             self._multiply(recompute_gradient, hidden, tile, *per_token, out)
         else:
             rows = tile.rows if INTERPRETED else 4096 // tile.columns
-            kept_to_gradient[(triton.cdiv(len(self.head.weight), tile.columns), triton.cdiv(tokens, rows))](
-                self._kept,
-                self._gradient,
-                self._tile_summaries[0],
-                scores.logprobs,
-                *per_token,
-                tokens,
-                self._padded_vocab,
-                self._tile_stride,
-                self.head.softcap,
-                1 / self.head.temperature,
-                ROWS=rows,
-                COLUMNS=tile.columns,
+            kept_to_gradient[(triton.cdiv(vocab, tile.columns), triton.cdiv(tokens, rows))](
+                self._gradient, *self._of_kept(targets, scores, upstream), ROWS=rows, COLUMNS=tile.columns
             )
-        return self._gradient[:tokens, : len(self.head.weight)]
+        return self._gradient[:tokens, :vocab]
+
+    def profile(self, targets: Tensor, scores: Scores, upstream: Upstream) -> Profile:
+        tile, vocab = self._tiles[Pass.KEEP], len(self.head.weight)
+        count, tile_sums = triton.cdiv(vocab, tile.columns), self._tile_summaries[1]  # free since the merge
+        by_column = tile_sums.new_empty((3, self._padded_vocab))
+        profile_kept[(count,)](
+            *by_column,
+            tile_sums,
+            *self._of_kept(targets, scores, upstream),
+            ROWS=tile.rows if INTERPRETED else 2048 // tile.columns,
+            COLUMNS=tile.columns,
+            DTYPE=getattr(tl, str(self._gradient.dtype).removeprefix("torch.")),
+        )
+        squares, sums, sizes = by_column[:, :vocab]
+        return Profile(squares, sums, sizes, tile_sums[:count, : len(targets)].sum(0))
+
+    def hot_gradient(
+        self, columns: Tensor, targets: Tensor, scores: Scores, upstream: Upstream, size: Tensor
+    ) -> Tensor:
+        tile, out = self._tiles[Pass.KEEP], self._gradient.new_empty((len(targets), len(columns)))
+        rows, width = tile[:2] if INTERPRETED else (8, 128)
+        gather_gradient[(triton.cdiv(len(columns), width), triton.cdiv(len(targets), rows))](
+            out, columns, len(columns), *self._of_kept(targets, scores, upstream),
+            ROWS=rows, COLUMNS=width, TILE=tile.columns,
+        )  # fmt: skip
+        return out
 
     @staticmethod
     def clip(
@@ -136,6 +157,19 @@ class TritonBackend(Backend):
         if aligned and matrix.stride(1) == 1 and matrix.stride(0) >= width:
             return matrix
         return matrix.new_zeros((count, round_up(width, _ALIGNMENT)))[:, :width].copy_(matrix)
+
+    def _of_kept(self, targets: Tensor, scores: Scores, upstream: Upstream) -> tuple[Any, ...]:
+        """The arguments that every pass over the kept logits takes."""
+        per_token = scores.logprobs, targets, scores.entropy, scores.top, scores.log_sum, *upstream
+        sizes = len(targets), self._padded_vocab, self._tile_stride
+        return (
+            self._kept,
+            self._tile_summaries[0],
+            *per_token,
+            *sizes,
+            self.head.softcap,
+            1 / self.head.temperature,
+        )
 
     def _as_tiles(self, matrix: Tensor, rows: int, columns: int) -> TensorDescriptor | tuple[Tensor, int]:
         if self._gpu.arch < 90:

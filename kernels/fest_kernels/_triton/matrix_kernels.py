@@ -1,4 +1,4 @@
-"""The kernels that touch logits: two persistent matrix products, and one pass over kept logits.
+"""The kernels that make logits: two persistent matrix products.
 
 A tile of logits lives in registers. Tiles do not depend on each other, so they spread evenly over the GPU
 at any T, need no atomics, and give a token the same bits wherever it sits in a batch.
@@ -24,7 +24,7 @@ IMPOSSIBLE = tl.constexpr(IMPOSSIBLE_LOGIT)
 Matrix: TypeAlias = tl.tensor_descriptor | tl.tuple
 
 _SIZES = ["tokens", "vocab"]
-_PER_TOKEN = ["targets", "entropy", "top", "log_sum", "of_logprobs", "of_entropy"]
+PER_TOKEN = ["targets", "entropy", "top", "log_sum", "of_logprobs", "of_entropy"]
 
 
 @triton.jit
@@ -119,7 +119,7 @@ def _power_sums(shifted: tl.tensor) -> tuple:
 
 
 @triton.jit
-def _logit_gradient(
+def logit_gradient(
     log2_p: tl.tensor,
     logits: tl.tensor,
     at_target: tl.tensor,
@@ -209,7 +209,7 @@ def score_tiles(
         tl.store(target_logits + rows, top + chosen / to_log2, (target >= 0) & (target < COLUMNS))
 
 
-@triton.jit(do_not_specialize=[*_SIZES, *_PER_TOKEN, "bias"])
+@triton.jit(do_not_specialize=[*_SIZES, *PER_TOKEN, "bias"])
 def recompute_gradient(
     hidden: "Matrix",
     weight: "Matrix",
@@ -251,55 +251,8 @@ def recompute_gradient(
         log2_p = shifted * (inverse_temperature * LOG2_E) - log2_sum[:, None]
         target = tl.load(targets + rows, live, other=-1).to(tl.int32) - first_column
         at_target = coarse == target[:, None] - fine
-        gradient = _logit_gradient(
+        gradient = logit_gradient(
             log2_p, logits, at_target, rows, live, entropy, of_logprobs, of_entropy,
             softcap, inverse_temperature, out.dtype,
         )  # fmt: skip
         out.store([first_row, first_column], gradient)
-
-
-@triton.jit(do_not_specialize=["tokens", "logprobs", *_PER_TOKEN])
-def kept_to_gradient(
-    kept: tl.tensor,
-    out: tl.tensor,
-    tile_tops: tl.tensor,
-    logprobs: tl.tensor,
-    targets: tl.tensor,
-    entropy: tl.tensor,
-    top: tl.tensor,
-    log_sum: tl.tensor,
-    of_logprobs: tl.tensor,
-    of_entropy: tl.tensor,
-    tokens: tl.tensor,
-    row_stride: tl.tensor,
-    tile_stride: tl.tensor,
-    softcap: tl.tensor | None,
-    inverse_temperature: tl.tensor,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-) -> None:
-    """Turns what `score_tiles` kept into the gradient, in place: `out` is `kept`'s memory, retyped."""
-    column_tile = tl.program_id(0)
-    rows = tl.program_id(1) * ROWS + tl.arange(0, ROWS)
-    live = rows < tokens
-    columns = column_tile * COLUMNS + tl.arange(0, COLUMNS)
-    offsets = rows.to(tl.int64)[:, None] * row_stride + columns[None, :]
-    shifted = tl.load(kept + offsets, live[:, None], other=0.0).to(tl.float32)
-    shifted = tl.where(shifted < IMPOSSIBLE, IMPOSSIBLE, shifted)  # fp16 turned those into -inf
-
-    to_log2 = inverse_temperature * LOG2_E
-    tile_top = tl.load(tile_tops + column_tile * tile_stride + rows, live, other=0.0)
-    below_top = (tile_top - tl.load(top + rows, live, other=0.0)) * to_log2
-    log2_top_p = below_top - tl.load(log_sum + rows, live, other=0.0) * LOG2_E
-    at_target = columns[None, :] == tl.load(targets + rows, live, other=-1).to(tl.int32)[:, None]
-    if softcap is not None:
-        # The cap's slope matters at the target even far below the top, where 16 bits are coarse.
-        exact = tl.load(logprobs + rows, live, other=0.0) * LOG2_E - log2_top_p
-        shifted = tl.where(at_target, exact[:, None], shifted)
-    log2_p = shifted + log2_top_p[:, None]
-    logits = shifted * (1 / to_log2) + tile_top[:, None]
-    gradient = _logit_gradient(
-        log2_p, logits, at_target, rows, live, entropy, of_logprobs, of_entropy,
-        softcap, inverse_temperature, out.dtype.element_ty,
-    )  # fmt: skip
-    tl.store(out + offsets, gradient, live[:, None])
