@@ -59,7 +59,7 @@ test-wheel: setup
 
 test-stacks: setup .venv-vllm/.ready .venv-h100/.ready
 	for venv in .venv-vllm .venv-h100; do \
-		CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $$venv/bin/python $(TWO_PYTESTS) $(ON_EVERY_STACK) || exit; \
+		CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $$venv/bin/python $(TWO_PYTESTS) -m "" $(ON_EVERY_STACK) || exit; \
 	done
 
 test-vllm: setup .venv-vllm/.ready

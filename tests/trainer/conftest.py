@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 
 from tests.tiny import save_tiny
@@ -13,3 +15,9 @@ def tiny_folder(tmp_path_factory):
 @pytest.fixture
 def workshop(tmp_path, tiny_folder):
     return Workshop(tmp_path, tiny_folder)
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory, tiny_folder):
+    """Gives the finished run of some flags. Tests share it, so they only read or copy it."""
+    return cache(lambda flags="": Workshop(tmp_path_factory.mktemp("unbroken"), tiny_folder).train(flags))

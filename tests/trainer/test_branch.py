@@ -31,8 +31,10 @@ def test_under_the_same_settings_it_ends_as_the_first_run_did(workshop, flags):
     assert contents(first) == before
 
 
-def test_another_rate_applies_and_the_branch_resumes_and_extends_without_the_first_run(workshop, capsys):
-    first = workshop.train("--steps 2", out="first")
+def test_another_rate_applies_and_the_branch_resumes_and_extends_without_the_first_run(
+    workshop, unbroken, capsys
+):
+    first = shutil.copytree(unbroken("--steps 2"), workshop.folder / "first")
     still = workshop.train(FLAGS, f"--start_from {first} --optim.lr 0 --optim.final_lr 0", out="still")
     torch.testing.assert_close(weights(still), weights(first), rtol=0, atol=0)
     flags = f"{FLAGS} --start_from {first} --optim.final_lr 1e-4"
@@ -56,17 +58,17 @@ def test_another_rate_applies_and_the_branch_resumes_and_extends_without_the_fir
         ("--rollout.temperature 2", "rollout.temperature"),
     ],
 )
-def test_state_that_no_longer_holds_is_left_behind(workshop, capsys, flags, cause):
+def test_state_that_no_longer_holds_is_left_behind(workshop, unbroken, capsys, flags, cause):
     """At a rate of 0 the policy is the reference, so z is 0 unless a demo's reference score is stale."""
     still = "--optim.lr 0 --optim.final_lr 0"
-    run = workshop.train(still, flags, "--start_from", workshop.train(still, "--steps 2", out="first"))
+    run = workshop.train(still, flags, "--start_from", unbroken(f"{still} --steps 2"))
     assert f"starts afresh, since {cause}" in capsys.readouterr().out
     (line,) = json_lines(run / "metrics.jsonl")
     assert line["extra_grad_norms"] if cause == "method" else max(line["z_max"], -line["z_min"]) < 1e-5
 
 
-def test_what_cannot_go_on_is_refused_by_name(workshop, capsys, tmp_path):
-    first = workshop.train("--steps 2", out="first")
+def test_what_cannot_go_on_is_refused_by_name(workshop, unbroken, capsys, tmp_path):
+    first = unbroken("--steps 2")
     for flags, cause in {
         "--steps 2": "already at step 2",
         "--model.lora_rank 2": "model.lora_rank = 0, not 2",
@@ -86,8 +88,8 @@ def test_the_first_format_can_be_branched(tmp_path, monkeypatch):
     assert_same_weights(tmp_path / "released/branch", tmp_path / "released/format-1")
 
 
-def test_a_new_method_begins_from_the_branchs_weights(workshop):
-    first = workshop.train("--steps 2", out="first")
+def test_a_new_method_begins_from_the_branchs_weights(workshop, unbroken):
+    first = unbroken("--steps 2")
     run = workshop.train(f"--start_from {first} --method mifo --data.shots 3 --loss.queue_size 99")
     saved = load_file(next(run.glob("checkpoints/3/shard*")))
     noted = {key.removeprefix("method/before/"): x for key, x in saved.items() if key.startswith("method/")}

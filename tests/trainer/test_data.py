@@ -72,11 +72,11 @@ def test_evaluation_files_that_are_added_on_a_resume_do_not_leak_nor_get_other_d
         assert_replays(run)
 
 
-def test_evaluation_files_of_other_problems_change_nothing_on_a_resume(workshop, capsys):
+def test_evaluation_files_of_other_problems_change_nothing_on_a_resume(workshop, unbroken, capsys):
     workshop.train("--steps 1")
-    run = workshop.train("--steps 2 --eval.samples 1 --eval.files", workshop.held_out)
+    run = workshop.train("--eval.samples 1 --eval.files", workshop.held_out)
     assert DIFFERENTLY not in capsys.readouterr().out
-    assert_same_run(run, workshop.train("--steps 2", out="whole"))
+    assert_same_run(run, unbroken())
 
 
 def test_a_checkpoint_tells_another_reading_from_other_files(workshop, capsys):

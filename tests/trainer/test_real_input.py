@@ -10,7 +10,11 @@ from .runs import json_lines
 
 
 @pytest.mark.parametrize(
-    ("method", "file"), [("fest-dpo", "gsm8k-train.jsonl"), ("fest-grpo", "openr1-100.parquet")]
+    ("method", "file"),
+    [
+        ("fest-dpo", "gsm8k-train.jsonl"),
+        pytest.param("fest-grpo", "openr1-100.parquet", marks=pytest.mark.slow),
+    ],
 )
 def test_a_run_on_real_data_replays(workshop, shared, tmp_path, method, file):
     pytest.importorskip("fest_fast.verifier._native")

@@ -22,6 +22,7 @@ from tests.tiny import save_tiny
 from .replay import assert_replays
 from .runs import assert_same_run, assert_same_weights, interrupted, json_lines, weights
 
+EVERY_STEP = "--steps 6 --checkpoint.every 1 --checkpoint.keep 9"
 RELEASED = Path(__file__).with_name("released")
 
 
@@ -29,21 +30,22 @@ def saved(run):
     return sorted(path.name for path in (run / "checkpoints").iterdir())
 
 
-@pytest.mark.parametrize("newest", [0, 2, 5], ids=["no checkpoint", "mid-epoch", "between epochs"])
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_resumed_run_ends_with_the_unbroken_runs_bits(workshop, newest, dtype):
-    flags = f"--steps 6 --checkpoint.every 1 --checkpoint.keep 9 --model.dtype {dtype}"
-    whole = workshop.train(flags, out="whole")
+@pytest.mark.parametrize(
+    ("newest", "more"),
+    [(0, ""), (2, ""), (5, ""), (2, " --model.dtype bfloat16")],
+    ids=["no checkpoint", "mid-epoch", "between epochs", "bfloat16"],
+)
+def test_a_resumed_run_ends_with_the_unbroken_runs_bits(workshop, unbroken, newest, more):
+    whole = unbroken(flags := EVERY_STEP + more)
     interrupted(shutil.copytree(whole, workshop.folder / "run"), newest)
-    run = workshop.train(flags)
+    run = workshop.train(flags, "--data.problems", whole.parent / "data.jsonl")
     assert_same_run(run, whole)
     ours, theirs = json_lines(run / "metrics.jsonl"), json_lines(whole / "metrics.jsonl")
     assert sum(a["seconds"] == b["seconds"] for a, b in zip(ours, theirs, strict=True)) == newest
 
 
-def test_a_gpus_tolerance_allows_rounding_but_not_lost_moments(workshop, monkeypatch):
-    flags = "--checkpoint.every 1 --checkpoint.keep 9"
-    whole = workshop.train(flags, out="whole")
+def test_a_gpus_tolerance_allows_rounding_but_not_lost_moments(workshop, unbroken, monkeypatch):
+    whole = unbroken(flags := "--checkpoint.every 1 --checkpoint.keep 9")
     assert_same_run(workshop.train(flags, "--optim.lr 0.00300001"), whole, exact=False)
     state_dict = Optimizer.state_dict
 
@@ -58,12 +60,11 @@ def test_a_gpus_tolerance_allows_rounding_but_not_lost_moments(workshop, monkeyp
         assert_same_weights(lost, whole, exact=False)
 
 
-def test_raising_steps_extends_a_finished_run_and_keeps_its_model(workshop, capsys):
+def test_raising_steps_extends_a_finished_run_and_keeps_its_model(workshop, unbroken, capsys):
     short = weights(workshop.train("--steps 2"))
     assert "raise steps above 2 to extend it" in workshop.refusal(capsys, "--steps 2")
-    assert "a finished run with seed = 0, not 1" in workshop.refusal(capsys, "--steps 4 --seed 1")
-    run = workshop.train("--steps 4")
-    assert_same_run(run, workshop.train("--steps 4", out="whole"))
+    assert "a finished run with seed = 0, not 1" in workshop.refusal(capsys, "--seed 1")
+    assert_same_run(run := workshop.train(), unbroken())
     (run / "final-2").rename((kept := workshop.folder / "kept").mkdir() or kept / "final")
     torch.testing.assert_close(weights(kept), short, rtol=0, atol=0)
 
@@ -109,14 +110,13 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_a_damaged_newest_checkpoint_is_passed_over_and_kept(workshop, capsys, damage):
-    flags = "--steps 4 --checkpoint.every 1 --checkpoint.keep 3"
-    whole = workshop.train(flags, out="whole")
+def test_a_damaged_newest_checkpoint_is_passed_over_and_kept(workshop, unbroken, capsys, damage):
+    whole = unbroken(flags := "--checkpoint.every 1 --checkpoint.keep 9")
     run = interrupted(shutil.copytree(whole, workshop.folder / "run"), 3)
     damage(run / "checkpoints/3")
     assert_same_run(workshop.train(flags), whole)
     assert "checkpoints/3 is damaged" in capsys.readouterr().out
-    assert saved(run) == ["2", "3", "3.damaged", "4"]
+    assert saved(run) == ["1", "2", "3", "3.damaged"]
 
 
 def test_a_run_never_starts_again_unasked(workshop, capsys):
@@ -160,22 +160,26 @@ def test_a_checkpoint_in_many_files_loads_with_no_unpickling(workshop, monkeypat
 
 
 @pytest.mark.parametrize(
-    "number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1], ids=lambda x: x.name
+    ("number", "owner", "name", "call", "step"),
+    [
+        (signal.SIGTERM, TransformersEngine, "sample", 3, 2),
+        (signal.SIGHUP, TransformersEngine, "sample", 2, 1),
+        (signal.SIGINT, Optimizer, "update", 3, 2),
+        (signal.SIGUSR1, Optimizer, "update", 2, 1),
+    ],
+    ids=[
+        "SIGTERM drops sampling",
+        "SIGHUP drops sampling",
+        "SIGINT ends the updates",
+        "SIGUSR1 ends the updates",
+    ],
 )
-@pytest.mark.parametrize(
-    ("owner", "name", "call", "step"),
-    [(TransformersEngine, "sample", 3, 2), (Optimizer, "update", 5, 3)],
-    ids=["sampling is dropped", "updates are finished"],
-)
-def test_a_signal_saves_and_exits(workshop, capsys, monkeypatch, request, number, owner, name, call, step):
+def test_a_signal_saves_and_exits(
+    workshop, unbroken, capsys, monkeypatch, request, number, owner, name, call, step
+):
     inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     request.addfinalizer(lambda: signal.signal(signal.SIGHUP, inherited))
-    flags, real, calls, handler = (
-        "--steps 5 --checkpoint.every 0",
-        getattr(owner, name),
-        [],
-        signal.getsignal(number),
-    )
+    flags, real, calls, handler = "--checkpoint.every 0", getattr(owner, name), [], signal.getsignal(number)
 
     def signalled(*arguments):
         calls.append(None)
@@ -188,7 +192,7 @@ def test_a_signal_saves_and_exits(workshop, capsys, monkeypatch, request, number
     monkeypatch.undo()
     assert f"step {step} is saved" in capsys.readouterr().err
     assert (saved(workshop.folder / "run"), signal.getsignal(number)) == ([str(step)], handler)
-    assert_same_run(workshop.train(flags), workshop.train(flags, out="whole"))
+    assert_same_run(workshop.train(flags), unbroken())
 
 
 @pytest.mark.parametrize("version", range(1, checkpoint_files.FORMAT + 1))

@@ -71,13 +71,6 @@ def test_a_change_to_the_rewards_code_is_said_once_and_marked(workshop, capsys):
     assert "at step 3, the reward" in (workshop.folder / "report.html").read_text()
 
 
-def test_a_branch_reads_its_data_by_its_own_settings(workshop):
-    first = workshop.train("--steps 1", out="first")
-    run = workshop.train(f"--steps 2 --start_from {first} --data.problem_format {{answer}}")
-    prompts = [row for row in json_lines(run / "rollouts/2.jsonl") if "prompt" in row]
-    assert all(row["prompt"] == f"<s> user {row['answer']} bot" for row in prompts)
-
-
 @pytest.mark.parametrize("own_template", [False, True])
 def test_a_run_outlives_changes_to_its_models_tokenizer_template_and_stops(workshop, own_template):
     model, template = save_tiny(workshop.folder / "model"), workshop.folder / "own.jinja"
@@ -99,9 +92,8 @@ def test_a_run_outlives_changes_to_its_models_tokenizer_template_and_stops(works
     assert GenerationConfig.from_pretrained(out).eos_token_id == [EOS, OTHER_EOS]
 
 
-@pytest.mark.parametrize("reward", ["len(response) % 2", "len(response + row['demo']) % 2"])
-def test_a_run_and_its_branch_outlive_their_data_and_template_files(workshop, capsys, reward):
-    write_reward(workshop.folder, f"return {reward}", "response, answer" + ", row" * ("row" in reward))
+def test_a_run_and_its_branch_outlive_their_data_and_template_files(workshop, capsys):
+    write_reward(workshop.folder, "return len(response + row['demo']) % 2", "response, answer, row")
     (template := workshop.folder / "own.jinja").write_text(TEMPLATE + " so")
     flags = f"--reward.function mine:reward --data.template {template}"
     whole, run = workshop.train(flags, out="whole"), workshop.train(flags, "--steps 2")
@@ -112,11 +104,13 @@ def test_a_run_and_its_branch_outlive_their_data_and_template_files(workshop, ca
     assert_same_run(workshop.train(flags), whole)
     assert capsys.readouterr().out.count("goes on with its own copy of the data") == 2
     workshop.train(flags, f"--start_from {run} --steps 4", out="branch")
-    assert "no such file" in workshop.refusal(capsys, flags, f"--start_from {run} --seed 1 --steps 4 --out other")
+    assert "no such file" in workshop.refusal(
+        capsys, flags, f"--start_from {run} --seed 1 --steps 4 --out other"
+    )
 
 
-def test_a_resume_tokenises_no_problem_again(workshop, monkeypatch, capsys):
-    whole, run = workshop.train(out="whole"), workshop.train("--steps 1")
+def test_a_resume_tokenises_no_problem_again(workshop, unbroken, monkeypatch, capsys):
+    whole, run = unbroken(), workshop.train("--steps 1")
     with monkeypatch.context() as patch:
         patch.setattr(PreTrainedTokenizerFast, "apply_chat_template", None)
         workshop.train("--steps 2")

@@ -99,6 +99,16 @@ def test_weights_that_diverge_on_two_ranks_get_one_message_and_push_out_no_check
     assert saved(workshop.folder / "run") == ["1"]
 
 
+def test_a_file_that_the_first_rank_cannot_write_ends_both_with_one_message_and_the_step_saved(workshop):
+    run = workshop.train("--steps 1")
+    (run / "evals").write_text("not a folder")
+    flags = f"--steps 2 --checkpoint.every 0 --eval.files {workshop.held_out}"
+    result = workshop.launch(flags, ranks=2, CUDA_VISIBLE_DEVICES="")
+    (message,) = result.stderr.splitlines()
+    assert result.returncode == 1 and "settings.json could not be written" in message
+    assert saved(run) == ["1", "2"]
+
+
 def test_output_on_a_full_disk_saves_the_run(workshop, capsys, monkeypatch):
     log_metrics = folder.RunFolder.log_metrics
     with suppress(OSError), open("/dev/full", "w") as full:
@@ -139,8 +149,8 @@ def test_a_template_that_writes_the_date_resumes_tomorrow(workshop, tmp_path, mo
     assert json_lines(later / "rollouts/1.jsonl")[0]["prompt"].startswith("0 0 1 ")
 
 
-def test_the_model_may_move_but_its_config_may_not_change(workshop, tmp_path, tiny_folder, capsys):
-    whole = workshop.train("--checkpoint.every 2", out="whole")
+def test_the_model_may_move_but_its_config_may_not_change(workshop, unbroken, tmp_path, tiny_folder, capsys):
+    whole = unbroken("--checkpoint.every 1 --checkpoint.keep 9")
     interrupted(shutil.copytree(whole, tmp_path / "run"), 2)
     model = shutil.copytree(tiny_folder, tmp_path / "moved")
     config = (model / "config.json").read_text()
@@ -205,8 +215,11 @@ def test_start_up_warns_of_a_disk_that_is_too_small(workshop, capsys, monkeypatc
         assert ("warning: the run needs" in capsys.readouterr().out) == warns
 
 
-def test_compressed_rollouts_hold_the_same_and_are_reported(workshop, capsys):
-    plain, flags = workshop.train(out="plain"), "--log.compress_rollouts true --checkpoint.every 2"
+def test_compressed_rollouts_hold_the_same_and_are_reported(workshop, unbroken, capsys):
+    plain, flags = (
+        shutil.copytree(unbroken(), workshop.folder / "plain"),
+        "--log.compress_rollouts true --checkpoint.every 2",
+    )
     run = interrupted(workshop.train(flags), 2)
     assert (
         gzip.decompress((run / "rollouts/3.jsonl.gz").read_bytes())
@@ -230,7 +243,7 @@ def test_compressed_rollouts_hold_the_same_and_are_reported(workshop, capsys):
     assert "1.jsonl.gz is damaged" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("flags", ["", "--model.lora_rank 2"])
+@pytest.mark.parametrize("flags", ["", pytest.param("--model.lora_rank 2", marks=pytest.mark.slow)])
 def test_best_is_the_model_with_the_highest_score(workshop, tmp_path, monkeypatch, flags):
     flags += f" --eval.files {workshop.held_out} --eval.every 1 --eval.keep_best true --eval.samples 3"
     flags += " --checkpoint.every 1 --checkpoint.keep 9"

@@ -44,7 +44,9 @@ def succeeds(arguments, **how):
     return result.stdout
 
 
-@pytest.mark.parametrize("recipe", ["fest-grpo", "paper --method fest-dpo"])
+@pytest.mark.parametrize(
+    "recipe", ["fest-grpo", pytest.param("paper --method fest-dpo", marks=pytest.mark.slow)]
+)
 def test_a_run_is_killed_resumed_evaluated_and_exported(command, tmp_path, recipe):
     train, run = f"train {recipe} {{start}} --out {{here}}/", tmp_path / "run"
     with forked(command(train + "run --steps 5000"), module=COMMAND) as ((process,), output):
