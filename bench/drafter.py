@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from fest_fast.rollout.vllm_arguments import speed_arguments
-from fest_fast.rollout.vllm_core import replace_corpus
+from fest_fast.rollout.vllm_internals import replace_corpus
 
 from .lengths import LIMIT
 

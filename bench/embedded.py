@@ -1,10 +1,10 @@
-"""The embedded engine beside the last release's, on groups whose uneven lengths are forced.
+"""The embedded engine, on groups whose uneven lengths are forced.
 
 python -m bench.embedded
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,15 @@ import torch
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from .release import measure_in, released_tree
+from fest_fast.data.stops import Stops
+from fest_fast.distributed.ranks import Ranks
+from fest_fast.recipe.schema import RolloutSettings
+from fest_fast.rollout.loop import GroupRequest, SamplingLoop
+from fest_fast.rollout.transformers_engine import TransformersEngine
+
 from .timing import default_device, seconds
 
 PROMPT_TOKENS, GROUP_SIZE, STOP = (200, 20), 8, 0
-Sampling = Callable[[Any, list[list[int]], Any], list[list[Any]]]
 
 
 class Scale(NamedTuple):
@@ -35,22 +39,8 @@ _SCALES = {
 }
 
 
-def compare(device: torch.device) -> list[dict[str, Any]]:
-    scale, ours = _SCALES[device.type], tokens_per_second(_sample, device)
-    try:
-        with released_tree() as tree:
-            theirs, missing = measure_in(tree, "bench.released.embedded", [device]), {}
-    except FileNotFoundError as error:
-        theirs, missing = [None] * len(ours), {"reason": str(error)}
-    name = f"{scale.model}'s shape, {scale.groups} groups of {GROUP_SIZE}, up to {scale.limit} tokens"
-    return [
-        {"name": name, "prompt_tokens": n, "tokens_per_second": a, "release_tokens_per_second": b, **missing}
-        for n, a, b in zip(PROMPT_TOKENS, ours, theirs, strict=True)
-    ]
-
-
-def tokens_per_second(sample: Sampling, device: torch.device) -> list[float]:
-    """For each length of prompt."""
+def measure(device: torch.device) -> list[dict[str, Any]]:
+    """A row for each length of prompt."""
     scale, random = _SCALES[device.type], np.random.default_rng(0)
     sizes = dict(zip(_SIZES.split(), scale.shape, strict=True))
     with device:
@@ -58,19 +48,25 @@ def tokens_per_second(sample: Sampling, device: torch.device) -> list[float]:
         model = AutoModelForCausalLM.from_config(config, dtype=scale.dtype).eval()
     lengths = uneven_lengths(scale.groups, scale.limit)
     endings = force_lengths(model, lengths)
+    loop = SamplingLoop(TransformersEngine(model), Stops([STOP]), Ranks())
 
     def rate(prompt_tokens: int, groups: int, limit: int) -> float:
         prompts = [[*random.integers(1, 1000, prompt_tokens - 1).tolist(), end] for end in endings[:groups]]
-        settings = {"group_size": GROUP_SIZE, "batch_size": scale.batch_size, "max_tokens": limit}
+        requests = [GroupRequest(prompt, logprob_tokens=limit) for prompt in prompts]
+        settings = RolloutSettings(group_size=GROUP_SIZE, batch_size=scale.batch_size, max_tokens=limit)
         sampled: list[list[Any]] = []
-        took = seconds(lambda: sampled.extend(sample(model, prompts, settings)), device)
-        found = [[len(each.ids) for each in group] for group in sampled]
+        took = seconds(lambda: sampled.extend(loop.sample(requests, 0, settings)), device)
+        found = [[len(rollout.response) for rollout in group] for group in sampled]
         if found != lengths[:groups].clip(max=limit).tolist():
             raise RuntimeError("the responses do not have the lengths that were forced")
         return sum(map(sum, found)) / took
 
     rate(4, groups=1, limit=2)  # warms up
-    return [rate(prompt_tokens, scale.groups, scale.limit) for prompt_tokens in PROMPT_TOKENS]
+    name = f"{scale.model}'s shape, {scale.groups} groups of {GROUP_SIZE}, up to {scale.limit} tokens"
+    return [
+        {"name": name, "prompt_tokens": n, "tokens_per_second": rate(n, scale.groups, scale.limit)}
+        for n in PROMPT_TOKENS
+    ]
 
 
 def uneven_lengths(groups: int, limit: int) -> np.ndarray:
@@ -101,15 +97,5 @@ def force_lengths(model: Any, lengths: np.ndarray) -> Sequence[int]:
     return endings
 
 
-def _sample(model: Any, prompts: list[list[int]], settings: Any) -> list[list[Any]]:
-    # Imported here, because the release's side shares this module and has no such names.
-    from fest_fast.recipe.schema import RolloutSettings
-    from fest_fast.rollout.engine import Request, sample_in_order
-    from fest_fast.rollout.transformers_engine import TransformersEngine
-
-    requests = [Request(prompt, logprobs=True) for prompt in prompts]
-    return sample_in_order(TransformersEngine(model, [STOP]), requests, 0, RolloutSettings(**settings))
-
-
 if __name__ == "__main__":
-    print(json.dumps(compare(default_device()), indent=1))
+    print(json.dumps(measure(default_device()), indent=1))

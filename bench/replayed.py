@@ -1,7 +1,4 @@
-"""One run of `fest-fast train` for runs.py, whose engine may hand over given responses: RESPONSES OUT FLAGS
-
-It uses only names that the last release has too, so that bench/released/ can share it.
-"""
+"""One run of `fest-fast train` for runs.py, which may hand over given responses: RESPONSES OUT FLAGS"""
 
 import json
 import os
@@ -19,16 +16,16 @@ import torch
 
 from fest_fast.cli import main
 from fest_fast.methods import Method, Part, Tally
-from fest_fast.rollout.engine import Sample
-from fest_fast.rollout.transformers_engine import TransformersEngine
+from fest_fast.records import Rollout
+from fest_fast.rollout.loop import GroupRequest, SamplingLoop
 
 # A GPU's share of a step, in rounds that each need the interpreter, as launching work does. A real step's
 # sampling is ten times as long, and so hides more.
 _ROUND, _SAMPLING_ROUNDS, _UPDATE_ROUNDS = 0.02, 400, 75
 _DEVICE_SECONDS = _ROUND * (_SAMPLING_ROUNDS + 2 * _UPDATE_ROUNDS)
 _GROUP_SIZE = 8
-Groups = Iterator[tuple[int, list[Sample]]]
-Replay = Callable[[list[list[int]], list[bool]], Groups]  # from the prompts, and whether each wants log-probs
+Groups = Iterator[tuple[int, list[Rollout]]]  # with their places, as they end
+Replay = Callable[[Sequence[GroupRequest]], Groups]
 _traces: dict[tuple[int, ...], list[int]] = {}
 _starts: list[float] = []
 _making: list[float] = []  # seconds spent making the responses, which is the engine's work
@@ -56,14 +53,19 @@ def _sleep(rounds: int) -> None:
         time.sleep(_ROUND)
 
 
-def _short(prompts: list[list[int]], wanted: list[bool]) -> Groups:
+def _rollout(request: GroupRequest, ids: list[int], cut_off: bool) -> Rollout:
+    logprobs = torch.zeros(len(ids)) if request.logprob_tokens else None
+    return Rollout(request.prompt, ids, cut_off=cut_off, engine_logprobs=logprobs)
+
+
+def _short(requests: Sequence[GroupRequest]) -> Groups:
     random = np.random.default_rng(0)
-    for place in range(len(prompts)):
+    for place, request in enumerate(requests):
         each = [random.integers(1, 99, random.integers(10, 21)).tolist() for _ in range(_GROUP_SIZE)]
-        yield place, [Sample(ids, [0.0] * len(ids)) for ids in each]
+        yield place, [_rollout(request, ids, cut_off=True) for ids in each]
 
 
-def _r1(prompts: list[list[int]], wanted: list[bool], together: bool = False) -> Groups:
+def _r1(requests: Sequence[GroupRequest], together: bool = False) -> Groups:
     """Each prompt's own trace, less a few tokens at its start, so that no two responses are the same."""
     _starts.append(start := time.perf_counter())
     random, longest = (
@@ -71,28 +73,26 @@ def _r1(prompts: list[list[int]], wanted: list[bool], together: bool = False) ->
         max(_traces.values(), key=len),
     )
     groups = []
-    for place, prompt in enumerate(prompts):
-        trace = _traces.get(tuple(prompt), longest)
+    for place, request in enumerate(requests):
+        trace = _traces.get(tuple(request.prompt), longest)
         each = [trace[cut:] for cut in random.choice(200, _GROUP_SIZE, replace=False)]
-        samples = [Sample(ids, random.random(len(ids)).tolist() if wanted[place] else None) for ids in each]
-        groups.append(
-            (_SAMPLING_ROUNDS if together else len(trace) * _SAMPLING_ROUNDS // len(longest), place, samples)
-        )
+        end = _SAMPLING_ROUNDS if together else len(trace) * _SAMPLING_ROUNDS // len(longest)
+        groups.append((end, place, [_rollout(request, ids, cut_off=False) for ids in each]))
     _making.append(time.perf_counter() - start)
     done = 0
-    for end, place, samples in sorted(groups):
+    for end, place, rollouts in sorted(groups):
         _sleep(end - done)
         done = end
-        yield place, samples
+        yield place, rollouts
     _sleep(_SAMPLING_ROUNDS - done)
 
 
-def run(as_sample: Callable[[Replay], Callable[..., Any]]) -> None:
+def run() -> None:
     """Prints the last step's metrics, or the seconds that the device waited in each step after the first."""
     responses, out, *flags = sys.argv[1:]
     replays: dict[str, Replay] = {"short": _short, "r1": _r1, "r1-together": partial(_r1, together=True)}
-    sample = as_sample(replays[responses]) if responses in replays else TransformersEngine.sample
-    with patch.object(TransformersEngine, "sample", sample):
+    sample = _in_place_of_sampling(replays[responses]) if responses in replays else SamplingLoop.sample
+    with patch.object(SamplingLoop, "sample", sample):
         if status := main(["train", "fest-grpo", "--out", out, *flags]):
             sys.exit(status)
     if os.environ.get("RANK", "0") == "0":
@@ -104,11 +104,18 @@ def run(as_sample: Callable[[Replay], Callable[..., Any]]) -> None:
         print(json.dumps(found))
 
 
-def _as_sample(replay: Replay) -> Callable[..., Groups]:
-    return lambda _, requests, *__: replay([r.prompt for r in requests], [r.logprobs for r in requests])
+def _in_place_of_sampling(replay: Replay) -> Callable[..., list[list[Rollout]]]:
+    def sample(_: Any, requests: Sequence[GroupRequest], *__: Any, on_group: Any) -> list[list[Rollout]]:
+        groups = {}
+        for place, rollouts in replay(requests):
+            groups[place] = rollouts
+            on_group(place, rollouts)
+        return [groups[place] for place in range(len(requests))]
+
+    return sample
 
 
 if __name__ == "__main__":
     from bench import replayed  # the one copy that the recipe's method is also taken from
 
-    replayed.run(_as_sample)
+    replayed.run()

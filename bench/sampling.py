@@ -1,4 +1,4 @@
-"""Times each engine on real lengths, and vLLM with our settings beside its defaults and the release's.
+"""Times each engine on real lengths, and vLLM with our settings beside its defaults.
 
 Without a GPU, vLLM's scheduler runs over a stub, and the time is the host's alone.
 """
@@ -20,8 +20,8 @@ from fest_fast.model.loading import paper_config
 
 from . import drafter, embedded
 from .lengths import GROUP_SIZE, RESPONSES, published, step_lengths
+from .process import measure_in_subprocess
 from .record import RESULTS, Record, reason
-from .release import RELEASE, ROOT, measure_in, released_tree
 from .report import sampling_tables
 from .timing import default_device
 from .vllm_step import ACCEPTANCE, DRAFTS
@@ -36,12 +36,8 @@ def _vllm(options: argparse.Namespace, device: torch.device, folder: Path) -> Pa
     paper_config(architectures=["Qwen2ForCausalLM"]).save_pretrained(folder)
     (folder / "steps.json").write_text(json.dumps({"shrink": options.shrink, "steps": steps}))
 
-    def released() -> Rows:
-        with released_tree() as tree:
-            return measure_in(tree, "bench.released.sampling", [folder])
-
-    def today(way: str, speculates: bool) -> Callable[[], Rows]:
-        return partial(measure_in, ROOT, "bench.vllm_step", [folder, way, speculates])
+    def stepping(way: str, speculates: bool) -> Callable[[], Rows]:
+        return partial(measure_in_subprocess, "bench.vllm_step", [folder, way, speculates])
 
     scale = f", with lengths divided by {options.shrink}" * (options.shrink > 1)
     if device.type != "cuda":
@@ -52,23 +48,22 @@ def _vllm(options: argparse.Namespace, device: torch.device, folder: Path) -> Pa
         f"{DRAFTS} drafts in turn is accepted at a set rate of {ACCEPTANCE}."
     )
     return about, {
-        "fest-fast": today("ours", False),
-        "vLLM's defaults": today("defaults", False),
-        "fest-fast, speculating": today("ours", True),
-        "vLLM's defaults, speculating": today("defaults", True),
-        f"commit {RELEASE}": released,
+        "fest-fast": stepping("ours", False),
+        "vLLM's defaults": stepping("defaults", False),
+        "fest-fast, speculating": stepping("ours", True),
+        "vLLM's defaults, speculating": stepping("defaults", True),
     }
 
 
 def _embedded(options: argparse.Namespace, device: torch.device, folder: Path) -> Part:
-    return "The embedded engine, on forced, uneven lengths.", {"embedded": partial(embedded.compare, device)}
+    return "The embedded engine, on forced, uneven lengths.", {"embedded": partial(embedded.measure, device)}
 
 
 def _drafter(options: argparse.Namespace, device: torch.device, folder: Path) -> Part:
     def replay() -> Rows:
         if "FEST_SHARED" not in os.environ:
             raise FileNotFoundError("FEST_SHARED does not name the folder with the published responses")
-        return measure_in(ROOT, "bench.drafter", [options.windows])
+        return measure_in_subprocess("bench.drafter", [options.windows])
 
     about = (
         f"vLLM's suffix drafter with {drafter.DRAFTS} drafts, on {options.windows} windows of each set of "

@@ -1,7 +1,4 @@
-"""Samples steps of forced lengths with one way of running vLLM. bench/sampling.py starts it for each way.
-
-The release's side shares this module, so today's fest_fast is imported only where it is used.
-"""
+"""Samples steps of forced lengths with one way of running vLLM. bench/sampling.py starts it for each way."""
 
 import json
 import os
@@ -15,6 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
+
+from fest_fast.data.stops import Stops
+from fest_fast.model.weights import Weights
+from fest_fast.recipe.schema import ModelSettings, Recipe, RolloutSettings
+from fest_fast.rollout.loop import GroupRequest, SamplingLoop
+from fest_fast.rollout.vllm_engine import VllmEngine
+from fest_fast.rollout.vllm_memory import sharing_arguments
 
 from .lengths import GROUP_SIZE, LIMIT
 
@@ -44,10 +48,10 @@ def measure(start: Callable[[Setup], tuple[Any, Sampling]], folder: str) -> list
     )
     os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_NO_USAGE_STATS="1", VLLM_LOGGING_LEVEL="ERROR")
     if stubbed:
-        from . import pretended_gpu
+        from . import simulated_gpu
 
-        pretended_gpu.pretend(_H100, _H100_CACHE // shrink, ACCEPTANCE)
-        ranks, policy = pretended_gpu.RANKS, torch.nn.Module()
+        simulated_gpu.simulate(_H100, _H100_CACHE // shrink, ACCEPTANCE)
+        ranks, policy = simulated_gpu.RANKS, torch.nn.Module()
     else:
         ranks = SimpleNamespace(device=torch.device("cuda", 0), rank=0, count=1, first=True)
         with ranks.device:
@@ -57,7 +61,7 @@ def measure(start: Callable[[Setup], tuple[Any, Sampling]], folder: str) -> list
     core = llm.llm_engine.engine_core.engine_core
     forced: list[int] = []
     seen = _force_lengths(core.scheduler, forced)
-    worker = pretended_gpu.worker_of(llm) if stubbed else None
+    worker = simulated_gpu.worker_of(llm) if stubbed else None
     rows = []
     for stage, (prompt_lengths, response_lengths) in plan["steps"].items():
         forced[:], random = response_lengths, np.random.default_rng(0)
@@ -104,23 +108,18 @@ def _set_acceptance() -> dict[str, Any]:
 
 
 def _ours(setup: Setup, speculates: bool) -> tuple[Any, Sampling]:
-    from fest_fast.model.weights import Weights
-    from fest_fast.recipe.schema import ModelSettings, RolloutSettings
-    from fest_fast.rollout.engine import Request
-    from fest_fast.rollout.vllm_engine import VllmEngine
-
-    rollout = RolloutSettings()
-    if speculates:
-        rollout = RolloutSettings(speculation=DRAFTS, vllm={"speculative_config": _set_acceptance()})
-    model = ModelSettings(path=setup.folder, dtype="bfloat16")
+    own = {"speculative_config": _set_acceptance()} if speculates else {}
+    rollout = RolloutSettings(tensor_parallel=1, speculation=DRAFTS if speculates else 0, vllm=own)
+    recipe = Recipe(model=ModelSettings(path=setup.folder, dtype="bfloat16"), rollout=rollout)
     weights = Weights(setup.policy, torch.bfloat16, setup.ranks.device)
-    engine = VllmEngine(model, rollout, setup.config, [], setup.ranks, setup.longest, weights)
+    engine = VllmEngine(recipe, setup.ranks, setup.config, setup.longest, weights, 0, None)
+    loop = SamplingLoop(engine, Stops([]), setup.ranks)
 
     def sample(prompts: list[list[int]], limit: int) -> int:
         # A probe of whole responses, which costs more than a run's: a shorter one would undo the forcing.
-        requests = [Request(prompt, logprobs=not place) for place, prompt in enumerate(prompts)]
-        groups = engine.sample(requests, 0, RolloutSettings(group_size=GROUP_SIZE, max_tokens=limit))
-        return sum(len(each.ids) for _, group in groups for each in group)
+        requests = [GroupRequest(prompts[0], logprob_tokens=limit), *map(GroupRequest, prompts[1:])]
+        groups = loop.sample(requests, 0, RolloutSettings(group_size=GROUP_SIZE, max_tokens=limit))
+        return sum(len(rollout.response) for group in groups for rollout in group)
 
     return engine._llm, sample
 
@@ -128,8 +127,6 @@ def _ours(setup: Setup, speculates: bool) -> tuple[Any, Sampling]:
 def _defaults(setup: Setup, speculates: bool) -> tuple[Any, Sampling]:
     """With our share of the memory, and with no log-probs, sleep or new weights."""
     from vllm import LLM, SamplingParams
-
-    from fest_fast.rollout.vllm_memory import sharing_arguments
 
     drafter = {"method": "suffix", "num_speculative_tokens": DRAFTS, **_set_acceptance()}
     llm = LLM(

@@ -22,9 +22,11 @@ class Decoding(NamedTuple):
 
     @property
     def summary(self) -> list[str]:
+        if self.pads:
+            return []
         rows = "only prompts of one length together" if self.batches else "one response at a time"
-        how = rows + ", and the whole sequence for each token" * (not self.caches)
-        return [f"the engine runs {how}, since no faster way gave this model's own logits"] * (not self.pads)
+        how = rows if self.caches else f"{rows}, and the whole sequence for each token"
+        return [f"the engine runs {how}, since no faster way gave this model's own logits"]
 
 
 class DecodingBatch:

@@ -1,6 +1,8 @@
-"""What the trainer asks of a sampler."""
+"""What the sampling loop asks of an engine: it adds requests, steps and aborts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,48 +13,45 @@ NOT_FINITE = (
     "the model's weights or logits are not finite: they are broken, or have diverged. "
     "start_from can branch an earlier checkpoint with a lower optim.lr"
 )
+Drafts = Sequence[tuple[list[int], np.ndarray]]  # prompts and earlier responses to them, for speculation
 
 
-class Request(NamedTuple):
-    """For one group."""
+@dataclass
+class Request:
+    """For one sequence. The engine fills in `ids` as it steps, and `logprobs` unless that is None."""
 
+    name: str
     prompt: list[int]
-    logprobs: bool = False
-    drafts: Sequence[np.ndarray] = ()  # earlier responses to this prompt, for speculation
-    logprob_tokens: int | None = None  # an engine may give only a response's first so many log-probs
+    max_tokens: int
+    seed: int  # of its own random stream, for an engine that takes one number
+    seeds: tuple[int, ...]  # and for one that takes several
+    logprobs: list[float] | None  # after the temperature
+    ids: list[int] = field(default_factory=list)
 
 
-class Sample(NamedTuple):
-    ids: list[int]  # ends with one stop id or stop string, unless it was cut off at the limit
-    logprobs: list[float] | None = (
-        None  # the engine's own, at the recipe's temperature, if they were asked for
-    )
+class Output(NamedTuple):
+    """What a step adds to one request. The names are vLLM's, so that its outputs pass on uncopied."""
+
+    request_id: str
+    new_token_ids: list[int]
+    finish_reason: object  # None while it runs, and as text "length" at its limit
 
 
 class Engine(Protocol):
+    width: int  # ranks that share it, and must all make the same calls
+    logprobs_are_free: bool  # if not, one request that wants them slows the whole batch
     asleep_bytes: int  # memory that it takes only while it samples
     summary: list[str]  # lines for the start-up summary
-    counts: dict[str, int]  # of the last call, such as preemptions: logged, summed over the ranks
+    counts: dict[str, int]  # of the last time that it was awake, such as preemptions
 
-    def sample(
-        self, requests: Sequence[Request], seed: int, settings: RolloutSettings, top_p: float = 1.0
-    ) -> Iterator[tuple[int, list[Sample]]]:
-        """Each request's place and its group, as soon as that ends, from the policy's present weights.
+    def awake(self, settings: RolloutSettings, top_p: float, drafts: Drafts) -> AbstractContextManager[None]:
+        """Inside, it has the policy's present weights and takes the calls below."""
 
-        A temperature of 0 is greedy. That and `top_p` are for evaluations, which ask for no log-probs.
-        """
+    def add(self, requests: Sequence[Request]) -> None:
+        """They have one prompt, which then runs once. Each runs to its limit unless it is aborted."""
 
-    def close(self) -> None:
-        """Gives back all that it holds."""
+    def step(self) -> list[Output]:
+        """Only while a request is left. It may give each several tokens, or none."""
 
-
-def engine_seed(*sources: int) -> int:
-    """An engine adds to it, within an int64."""
-    return int(np.random.SeedSequence(sources).generate_state(1, np.uint64)[0]) >> 2
-
-
-def sample_in_order(
-    engine: Engine, requests: Sequence[Request], seed: int, settings: RolloutSettings, top_p: float = 1.0
-) -> list[list[Sample]]:
-    groups = dict(engine.sample(requests, seed, settings, top_p))
-    return [groups[place] for place in range(len(requests))]
+    def abort(self, name: str) -> None:
+        """No more output comes for it. It may have finished already."""

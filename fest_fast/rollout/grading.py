@@ -5,9 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Self
 
 from ..data.tokens import Codec
-from ..errors import RunError
-from ..records import Group, Verdict, rollouts_of
-from ..verifier.advice import failures
+from ..records import Group, rollouts_of
 from ..verifier.grader import Grader
 
 
@@ -55,10 +53,3 @@ class Grading:
         )
         for rollout, text, verdict in zip(rollouts, texts, verdicts, strict=True):
             rollout.text, rollout.verdict = text, verdict
-
-
-def require_a_working_grader(verdicts: list[Verdict]) -> None:
-    """Failures count as wrong answers, so a broken grader would otherwise train on zeros for days."""
-    count, reason = failures(verdicts)
-    if 2 * count > len(verdicts):
-        raise RunError(f"grading failed for {count} of {len(verdicts)} responses, most often with: {reason}")

@@ -3,40 +3,43 @@
 from array import array
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 import torch
 
-from ..data.stops import Stops
 from ..data.streams import Stream
-from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
+from ..errors import RunError
 from ..metrics import Meter, timed
-from ..recipe.schema import RolloutSettings
+from ..recipe.schema import Recipe
 from ..records import PROBE_TOKENS, Group, Prompt, Rollout, Sampled, reward_metrics, rollouts_of
-from .engine import Engine, Request, Sample, engine_seed
-from .grading import Grading, require_a_working_grader
+from ..verifier.advice import failures
+from .grading import Grading
 from .history import History
+from .loop import GroupRequest, SamplingLoop, engine_seed
 
 _RESAMPLING = 2  # keeps these seeds apart from an evaluation's
+# A rollout for another rank: its ids, whether it was cut off, and the engine's log-probs. Pickle would take
+# a list's numbers one by one.
+_Sent = tuple["array[int]", bool, np.ndarray | None]
 
 
 @dataclass
 class Sampler:
-    settings: RolloutSettings
-    seed: int
-    ranks: Ranks
+    recipe: Recipe
     stop: Stop
     meter: Meter
-    engine: Engine
+    loop: SamplingLoop
     grading: Grading
     history: History
-    stop_ids: Stops
     replacements: Stream  # for tied problems
     samples_demo_prompts: bool
-    needs_logprobs: bool  # of every token, and not only of the probe
     _ungraded: list[list[Group]] = field(default_factory=list)  # by the rank that is grading them
+
+    def __post_init__(self) -> None:
+        self.settings, self.seed, self.ranks = self.recipe.rollout, self.recipe.seed, self.loop.ranks
+        self._needs_logprobs = bool(self.recipe.loss.importance_cap)  # of every token, not only the probe's
 
     def sample(self, step: int, prompts: dict[str, list[Prompt]]) -> Sampled:
         """Both streams in one call of the engine. Grading has begun, and `grade` must follow."""
@@ -76,7 +79,7 @@ class Sampler:
         shares = self.ranks.deal(self.history.expected_tokens(prompts))
         mine = [prompts[place] for place in shares[self.ranks.rank]]
         own = self.stop.unless_asked(partial(self._sample_own, mine, seed, probe))
-        for counts in self.ranks.gather(self.engine.counts):
+        for counts in self.ranks.gather(self.loop.counts):
             for name, count in counts.items():
                 self.meter.tally.count(name, count)
         self._ungraded = self._exchange(own, [[prompts[place] for place in share] for share in shares])
@@ -84,53 +87,33 @@ class Sampler:
         return [by_place[place] for place in range(len(prompts))]
 
     def _sample_own(self, prompts: list[Prompt], seed: int, probe: bool) -> list[Group]:
-        is_probe = [probe and not place for place in range(len(prompts))]
-        most = None if self.needs_logprobs else PROBE_TOKENS
-        requests = [
-            Request(prompt.ids, self.needs_logprobs or checked, self.history.drafts(prompt), most)
-            for prompt, checked in zip(prompts, is_probe, strict=True)
-        ]
-        groups: dict[int, Group] = {}
-        for place, samples in self.engine.sample(requests, seed, self.settings):
-            groups[place] = self._group(prompts[place], samples, is_probe[place])
-            self.grading.add(groups[place])
-        return [groups[place] for place in range(len(prompts))]
+        """With `probe`, the first group is the one by which this rank checks its engine."""
+        logprob_tokens = self.settings.max_tokens if self._needs_logprobs else 0
+        requests = [GroupRequest(x.ids, logprob_tokens, self.history.drafts(x)) for x in prompts]
+        if probe and requests:
+            requests[0] = requests[0]._replace(logprob_tokens=logprob_tokens or PROBE_TOKENS)
 
-    def _group(self, prompt: Prompt, samples: list[Sample], is_probe: bool = False) -> Group:
-        rollouts = [Rollout(prompt.ids, x.ids, cut_off=not self.stop_ids.ended(x.ids)) for x in samples]
-        for rollout, sample in zip(rollouts, samples, strict=True):
-            if sample.logprobs is not None:
-                rollout.engine_logprobs = torch.from_numpy(np.array(sample.logprobs, np.float32))
-        return Group(prompt, rollouts, is_probe)
+        def group(place: int, rollouts: list[Rollout]) -> Group:
+            return Group(prompts[place], rollouts, is_probe=probe and not place)
+
+        sampled = self.loop.sample(
+            requests, seed, self.settings, on_group=lambda *ended: self.grading.add(group(*ended))
+        )
+        return [group(*each) for each in enumerate(sampled)]
 
     def _exchange(self, own: list[Group], prompts: list[list[Prompt]]) -> list[list[Group]]:
         """Each rank's groups."""
         if self.ranks.count == 1:
             return [own]
-        rollouts, ids = rollouts_of(own), array("i")
-        for rollout in rollouts:
-            ids.fromlist(rollout.response)
-        logprobs = [
-            r.engine_logprobs.numpy()
-            for r in rollouts
-            if self.needs_logprobs and r.engine_logprobs is not None
-        ]
-        sent = (
-            np.array([len(rollout.response) for rollout in rollouts], np.int64),
-            np.asarray(ids),
-            np.concatenate([*logprobs, np.empty(0, np.float32)]),
-        )
-        received = zip(prompts, *map(self.ranks.gather_array, sent), strict=True)
+        shares = self.ranks.gather([list(map(self._to_send, group.rollouts)) for group in own])
         return [
-            own if rank == self.ranks.rank else self._unpacked(*each) for rank, each in enumerate(received)
+            own if rank == self.ranks.rank else list(map(_received, prompts[rank], share))
+            for rank, share in enumerate(shares)
         ]
 
-    def _unpacked(
-        self, prompts: list[Prompt], lengths: np.ndarray, ids: np.ndarray, logprobs: np.ndarray
-    ) -> list[Group]:
-        pieces = zip(*(np.split(values, lengths.cumsum())[:-1] for values in (ids, logprobs)), strict=True)
-        samples = (Sample(x.tolist(), y if self.needs_logprobs else None) for x, y in pieces)
-        return [self._group(prompt, list(islice(samples, self.settings.group_size))) for prompt in prompts]
+    def _to_send(self, rollout: Rollout) -> _Sent:
+        logprobs = rollout.engine_logprobs if self._needs_logprobs else None
+        return array("i", rollout.response), rollout.cut_off, None if logprobs is None else logprobs.numpy()
 
     @timed("grade")
     def _finish_grading(self) -> None:
@@ -139,5 +122,17 @@ class Sampler:
         graded = self.ranks.gather([(rollout.text, rollout.verdict) for rollout in shares[self.ranks.rank]])
         for rollout, (text, verdict) in zip(chain(*shares), chain(*graded), strict=True):
             rollout.text, rollout.verdict = text, verdict
-        with self.ranks.failing_together():
-            require_a_working_grader([verdict for _, verdict in chain(*graded)])
+        # Failures count as wrong answers, so a broken grader would otherwise train on zeros for days.
+        verdicts = [verdict for _, verdict in chain(*graded)]
+        count, reason = failures(verdicts)
+        if 2 * count > len(verdicts):
+            message = f"grading failed for {count} of {len(verdicts)} responses, most often with: {reason}"
+            self.ranks.leave_together(RunError(message))
+
+
+def _received(prompt: Prompt, sent: list[_Sent]) -> Group:
+    rollouts = []
+    for ids, cut_off, values in sent:
+        logprobs = None if values is None else torch.from_numpy(values)
+        rollouts.append(Rollout(prompt.ids, ids.tolist(), cut_off=cut_off, engine_logprobs=logprobs))
+    return Group(prompt, rollouts)

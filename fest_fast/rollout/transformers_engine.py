@@ -1,10 +1,10 @@
-"""Samples from the policy's own model: a prompt runs once a group, and a finished row makes room."""
+"""Samples from the policy's own model: a prompt runs once for its requests, and a finished row makes room."""
 
 import math
+from bisect import insort
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..data.stops import Stops
 from ..errors import Diverged
 from ..model.attention import ordinary_attention
-from ..progress import progress
 from ..recipe.schema import RolloutSettings
-from .decoding import Decoding, DecodingBatch
+from .decoding import DecodingBatch
 from .decoding_check import decoding_of
-from .engine import NOT_FINITE, Request, Sample
+from .engine import NOT_FINITE, Drafts, Output, Request
 
 # Rounds between two looks at the tokens. On a GPU a look waits for the device, and a needless row is cheap.
 ROUNDS_PER_LOOK = {"cpu": 1, "cuda": 16}
@@ -27,131 +25,108 @@ ROUNDS_PER_LOOK = {"cpu": 1, "cuda": 16}
 _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-@dataclass
-class _Row:
-    prompt: list[int]
-    place: int
-    random: np.random.Generator  # its own, so that its tokens do not depend on the rows beside it
-    ids: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    ended: bool = False
-
-
 class TransformersEngine:
-    asleep_bytes = 0
+    width, logprobs_are_free, asleep_bytes = 1, True, 0
 
-    def __init__(self, model: Any, stop_ids: list[int], gathered: Callable[[], Any] = nullcontext) -> None:
+    def __init__(self, model: Any, gathered: Callable[[], Any] = nullcontext) -> None:
         """A sharded model has its weights only inside `gathered()`."""
-        self._model, self._stop_ids, self._gathered = model, stop_ids, gathered
-        self._way = decoding_of(model)
+        self._model, self._gathered, self._way = model, gathered, decoding_of(model)
         self.summary = self._way.summary
         self.counts: dict[str, int] = {}
+        self._clear()
 
-    def sample(
-        self, requests: Sequence[Request], seed: int, settings: RolloutSettings, top_p: float = 1.0
-    ) -> Iterator[tuple[int, list[Sample]]]:
-        with self._gathered():
-            yield from self._groups(requests, seed, settings, top_p)
+    @contextmanager
+    def awake(self, settings: RolloutSettings, top_p: float, drafts: Drafts) -> Iterator[None]:
+        self._temperature, self._top_p = settings.temperature, top_p
+        self._size = settings.batch_size if self._way.batches else 1
+        attention = ordinary_attention(self._model, self._way.attention)
+        try:
+            with self._gathered(), attention, sdpa_kernel(_ATTENTION_KERNELS):
+                yield
+        finally:
+            self._clear()
 
-    def _groups(
-        self, requests: Sequence[Request], seed: int, settings: RolloutSettings, top_p: float
-    ) -> Iterator[tuple[int, list[Sample]]]:
-        members = range(settings.group_size)
-        groups = {
-            place: [_Row(request.prompt, place, np.random.default_rng([seed, place, n])) for n in members]
-            for place, request in enumerate(requests)
-        }
-        scheduler = _Scheduler(self._model, self._way, self._stop_ids, settings, top_p, list(groups.values()))
-        while groups:
-            attention = ordinary_attention(self._model, self._way.attention)
-            with torch.inference_mode(), attention, sdpa_kernel(_ATTENTION_KERNELS):
-                ended = scheduler.run_until_a_row_ends()
-            for place in sorted({row.place for row in ended}):
-                if all(row.ended for row in groups[place]):
-                    asked = requests[place].logprobs
-                    yield place, [Sample(x.ids, x.logprobs if asked else None) for x in groups.pop(place)]
+    def add(self, requests: Sequence[Request]) -> None:
+        self._live |= {request.name: np.random.default_rng(request.seeds) for request in requests}
+        for start in range(0, len(requests), self._size):  # by their prompts' lengths, for the least padding
+            insort(self._waiting, requests[start : start + self._size], key=lambda each: len(each[0].prompt))
 
-    def close(self) -> None:
-        """The model is its owner's."""
+    @torch.inference_mode()
+    def step(self) -> list[Output]:
+        self._run_last_tokens()
+        self._admit()
+        return self._decode(self._batch) if self._batch else []
 
+    def abort(self, name: str) -> None:
+        self._live.pop(name, None)
 
-class _Scheduler:
-    def __init__(
-        self,
-        model: Any,
-        way: Decoding,
-        stop_ids: list[int],
-        settings: RolloutSettings,
-        top_p: float,
-        groups: list[list[_Row]],
-    ) -> None:
-        self._model, self._stops, self._settings, self._top_p = model, Stops.of(stop_ids), settings, top_p
-        self._way, self._size = way, (size := int(settings.batch_size) if way.batches else 1)
-        groups = sorted(groups, key=lambda rows: len(rows[0].prompt))  # for the least padding
-        self._waiting = deque(rows[n : n + size] for rows in groups for n in range(0, len(rows), size))
-        self._running: list[_Row] = []
+    def _clear(self) -> None:
+        # Each has a random stream of its own, so that its tokens do not depend on the rows beside it.
+        self._live: dict[str, np.random.Generator] = {}
+        self._waiting: deque[Sequence[Request]] = deque()
+        self._rows: list[Request] = []  # of the batch, with those that have ended and cannot leave
         self._batch: DecodingBatch | None = None
 
-    def run_until_a_row_ends(self) -> list[_Row]:
-        self._admit()
-        batch, rows = self._batch, self._running
-        assert batch is not None
-        live = [row for row in rows if not row.ended]
-        while True:
-            self._decode(batch, live)
-            if ended := [row for row in live if row.ended]:
-                break
-            batch.forward()
-        if len(ended) == len(live):
-            self._batch, self._running = None, []
-            return ended
-        if batch.can_leave:
-            batch.select([n for n, row in enumerate(rows) if not row.ended])
-            self._running = [row for row in rows if not row.ended]
-        batch.forward()
-        return ended
+    def _run_last_tokens(self) -> None:
+        """Only now, since the rows that the last step ended need not run theirs."""
+        staying = [n for n, row in enumerate(self._rows) if row.name in self._live]
+        if not (self._batch and staying):
+            self._batch, self._rows = None, []
+            return
+        if len(staying) < len(self._rows) and self._batch.can_leave:
+            self._batch.select(staying)
+            self._rows = [self._rows[n] for n in staying]
+        self._batch.forward()
 
     def _admit(self) -> None:
-        """Starts as many groups as there is room for."""
-        room = self._size - len(self._running) if self._batch is None or self._batch.can_join else 0
-        groups: list[list[_Row]] = []
+        """Starts as many prompts as there is room for."""
+        room = self._size - len(self._rows) if self._batch is None or self._batch.can_join else 0
+        admitted: list[Sequence[Request]] = []
         while self._waiting and len(self._waiting[0]) <= room:
-            if groups and not self._way.pads and len(self._waiting[0][0].prompt) != len(groups[0][0].prompt):
+            length = len(self._waiting[0][0].prompt)
+            if admitted and not self._way.pads and length != len(admitted[0][0].prompt):
                 break
-            groups.append(self._waiting.popleft())
-            room -= len(groups[-1])
-        if not groups:
+            admitted.append(self._waiting.popleft())
+            room -= len(admitted[-1])
+        if not admitted:
             return
-        batch = DecodingBatch(self._model, [rows[0].prompt for rows in groups], self._way)
-        batch.select([n for n, rows in enumerate(groups) for _ in rows])
-        self._running += [row for rows in groups for row in rows]
+        batch = DecodingBatch(self._model, [rows[0].prompt for rows in admitted], self._way)
+        batch.select([n for n, rows in enumerate(admitted) for _ in rows])
+        self._rows += [row for rows in admitted for row in rows]
         if self._batch is None:
             self._batch = batch
         else:
-            self._batch.join(batch, width=max(len(row.prompt) + len(row.ids) for row in self._running))
+            self._batch.join(batch, width=max(len(row.prompt) + len(row.ids) for row in self._rows))
 
-    def _decode(self, batch: DecodingBatch, live: list[_Row]) -> None:
+    def _decode(self, batch: DecodingBatch) -> list[Output]:
         """A few rounds, whose last tokens are appended but not yet run."""
-        progress.beat()
-        limit, device = self._settings.max_tokens, self._model.device
-        rounds = min(ROUNDS_PER_LOOK.get(device.type, 1), limit - max(len(row.ids) for row in live))
-        uniforms = np.stack([row.random.random(rounds) for row in self._running], axis=1)
-        drawn = []
-        for n, uniform in enumerate(torch.from_numpy(uniforms).to(device)):
-            if n:
+        device = self._model.device
+        live = {n: row for n, row in enumerate(self._rows) if row.name in self._live}
+        rounds = min(
+            [ROUNDS_PER_LOOK.get(device.type, 1), *(x.max_tokens - len(x.ids) for x in live.values())]
+        )
+        uniforms = np.zeros((rounds, len(self._rows)))
+        for n, row in live.items():
+            uniforms[:, n] = self._live[row.name].random(rounds)
+        drawn: list[tuple[Tensor, Tensor]] = []
+        for uniform in torch.from_numpy(uniforms).to(device):
+            if drawn:
                 batch.forward()
-            drawn.append(_draw(batch.logits, self._settings.temperature, uniform, self._top_p))
+            drawn.append(_draw(batch.logits, self._temperature, uniform, self._top_p))
             batch.append(drawn[-1][0])
         ids, logprobs = (torch.cat(columns, dim=1).tolist() for columns in zip(*drawn, strict=True))
-        for row, row_ids, row_logprobs in zip(self._running, ids, logprobs, strict=True):
-            for token, logprob in zip(row_ids, row_logprobs, strict=True):
-                if row.ended:
-                    break
-                if not math.isfinite(logprob):
-                    raise Diverged(NOT_FINITE)
-                row.ids.append(token)
-                row.logprobs.append(logprob)
-                row.ended = self._stops.ended(row.ids) or len(row.ids) == limit
+        return [self._extend(row, ids[n], logprobs[n]) for n, row in live.items()]
+
+    def _extend(self, request: Request, ids: list[int], logprobs: list[float]) -> Output:
+        if not all(map(math.isfinite, logprobs)):
+            raise Diverged(NOT_FINITE)
+        request.ids += ids
+        if request.logprobs is not None:
+            request.logprobs += logprobs
+        if len(request.ids) < request.max_tokens:
+            return Output(request.name, ids, None)
+        self.abort(request.name)
+        return Output(request.name, ids, "length")
 
 
 def _draw(logits: Tensor, temperature: float, uniforms: Tensor, top_p: float = 1.0) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,11 @@
-"""vLLM in the trainer's process. It holds the GPU's spare memory only while it samples."""
+"""vLLM in the trainer's process. It holds the GPU's spare memory only while it samples.
 
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+Its engine core is driven directly: its output processor would copy each token as it comes, while the
+scheduler's requests hold them all. Written against vLLM 0.35.0.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -11,58 +13,41 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 
-from ..data.stops import Stops
 from ..distributed.ranks import Ranks
 from ..errors import Diverged, InputError, RunError, first_line
 from ..model.weights import Weights
-from ..recipe.schema import ModelSettings, RolloutSettings
-from .engine import NOT_FINITE, Request, Sample
+from ..recipe.schema import Recipe, RolloutSettings
+from .engine import NOT_FINITE, Drafts, Output, Request
 from .vllm_arguments import explain, speed_arguments
-from .vllm_core import Core, reload_weights, replace_corpus
+from .vllm_internals import reload_weights, replace_corpus, skip_bookkeeping_within_blocks
 from .vllm_memory import cache_summary, drop_page_cache, model_folder, sharing_arguments
 from .vllm_process import keeping_random_state, prepare_environment, torch_threads
 
-_MOST_STOP_IDS = 128
 _WITHOUT = 'rollout.engine = "transformers" does without it'
 
 
-@dataclass
-class _Response:
-    place: int  # of its group
-    seed: int
-    limit: int  # tokens
-    logprobs: list[float] | None
-    ids: list[int] = field(default_factory=list)
-
-
 class VllmEngine:
+    logprobs_are_free = False  # while any sequence wants them, the GPU computes them for the whole batch
+
     def __init__(
         self,
-        model: ModelSettings,
-        rollout: RolloutSettings,
-        config: Any,
-        stop_ids: list[int],
+        recipe: Recipe,
         ranks: Ranks,
+        config: Any,
         longest: int,
         weights: Weights | None,
-        *,
-        planned_cache_tokens: int = 0,
-        checkpoints: Path | None = None,
+        planned_cache_tokens: int,
+        checkpoints: Path | None,
     ) -> None:
         """Without the trainer's `weights`, vLLM loads the model's itself and never sleeps."""
-        self._weights, self._stop_ids, self._speculates = weights, stop_ids, rollout.speculation > 0
-        self._last_call: Callable[[], Any] = lambda: None
-        on_gpu = ranks.device.type == "cuda"
+        model, rollout, on_gpu = recipe.model, recipe.rollout, ranks.device.type == "cuda"
+        self._weights, self._speculates = weights, rollout.speculation > 0
+        self.width = rollout.tensor_parallel
         self._files = [model_folder(model.path), *filter(None, [checkpoints])] if on_gpu else []
         drop_page_cache(self._files)
-        self._ranks, self._width = ranks, 1 if rollout.tensor_parallel == "auto" else rollout.tensor_parallel
-        if ranks.count % self._width:
+        if ranks.count % self.width:
             raise InputError(
-                f"rollout.tensor_parallel is {self._width}, which does not divide {ranks.count} ranks"
-            )
-        if len(stop_ids) > _MOST_STOP_IDS:
-            raise InputError(
-                f"the model has {len(stop_ids):,} EOS ids, and vLLM takes {_MOST_STOP_IDS}: {_WITHOUT}"
+                f"rollout.tensor_parallel is {self.width}, which does not divide {ranks.count} ranks"
             )
         if weights:
             weights.make_room()
@@ -75,7 +60,7 @@ class VllmEngine:
             "skip_tokenizer_init": True,
             "generation_config": "vllm",  # and not the model's top-k, top-p or penalties
             "logprobs_mode": "processed_logprobs",  # after the temperature, as the trainer's are
-            "tensor_parallel_size": self._width,
+            "tensor_parallel_size": self.width,
             "distributed_executor_backend": "external_launcher" if ranks.count > 1 else "uni",
             **(sharing_arguments() if on_gpu else {}),
             **speed_arguments(rollout.speculation, rollout.vllm, longest, on_gpu),
@@ -84,26 +69,82 @@ class VllmEngine:
         with keeping_random_state(ranks.device), torch_threads(torch.get_num_threads()):
             self._llm = _start(arguments, rollout)
             self._threads = torch.get_num_threads()
-        self._core = Core(self._llm)
+        self._client = self._llm.llm_engine.engine_core
+        self._core = self._client.engine_core
+        skip_bookkeeping_within_blocks(self._core.scheduler.kv_cache_manager)
         self.asleep_bytes = torch.cuda.memory_allocated() - before
-        self.summary = cache_summary(self._core.cache_tokens, planned_cache_tokens, longest)
+        cache_tokens = self._core.vllm_config.cache_config.kv_cache_size_tokens or 0
+        self.summary = cache_summary(cache_tokens, planned_cache_tokens, longest)
         self.counts: dict[str, int] = {}
         self._sleep()
 
-    def sample(
-        self, requests: Sequence[Request], seed: int, settings: RolloutSettings, top_p: float = 1.0
-    ) -> Iterator[tuple[int, list[Sample]]]:
-        if unfinished := self._last_call():
-            unfinished.close()  # or it would put vLLM to sleep whenever it is collected
+    @contextmanager
+    def awake(self, settings: RolloutSettings, top_p: float, drafts: Drafts) -> Iterator[None]:
+        self._temperature, self._top_p = settings.temperature, top_p
+        self._logprobs: dict[str, list[float]] = {}  # of the unfinished requests that want them
+        self._scheduled: list[Any] = []  # the scheduler's own requests
         self.counts = {"preemptions": 0} | ({"drafts_accepted": 0} if self._speculates else {})
-        call = self._while_awake(requests, seed, settings, top_p)
-        self._last_call = weakref.ref(call)
-        return call
+        try:
+            self._wake()
+            self._drain()  # whatever an abandoned call left
+            if self._speculates:
+                self._llm.collective_rpc(
+                    lambda worker: replace_corpus(worker.model_runner.speculator, drafts)
+                )
+            with torch_threads(self._threads):
+                yield
+                self._drain()
+        except BaseException:
+            # A checkpoint may follow, and needs the memory. vLLM may have been stopped in mid-round.
+            with suppress(Exception):
+                self._sleep()
+            raise
+        self.counts["preemptions"] = sum(request.num_preemptions for request in self._scheduled)
+        self._scheduled.clear()
+        self._sleep()
+
+    def add(self, requests: Sequence[Request]) -> None:
+        from vllm import SamplingParams
+
+        for request in requests:  # its prefix cache runs their prompt once
+            sampling = SamplingParams(
+                temperature=self._temperature,
+                top_p=self._top_p,
+                max_tokens=request.max_tokens,
+                seed=request.seed,
+                logprobs=None if request.logprobs is None else 0,
+                ignore_eos=True,
+                detokenize=False,
+                skip_clone=True,
+            )
+            prompt = {"type": "token", "prompt_token_ids": request.prompt}
+            checked = self._llm.llm_engine.input_processor.process_inputs(
+                request.name, prompt, sampling, supported_tasks=("generate",)
+            )
+            scheduled, wave = self._core.preprocess_add_request(checked)
+            self._core.add_request(scheduled, wave)
+            self._scheduled.append(scheduled)
+            request.ids = scheduled.output_token_ids  # a view, which grows
+            if request.logprobs is not None:
+                self._logprobs[request.name] = request.logprobs
+
+    def step(self) -> list[Output]:
+        outputs: list[Any] = self._client.get_output().outputs
+        if self._speculates:
+            self.counts["drafts_accepted"] += sum(len(output.new_token_ids) - 1 for output in outputs)
+        for output in outputs if self._logprobs else ():
+            if output.new_logprobs is not None:
+                self._logprobs[output.request_id] += output.new_logprobs.logprobs[:, 0].tolist()
+                if output.finish_reason is not None:
+                    del self._logprobs[output.request_id]
+        return outputs
+
+    def abort(self, name: str) -> None:
+        self._core.abort_requests([name])  # which drops even what a round in flight gives it
+        self._logprobs.pop(name, None)
 
     def close(self) -> None:
         """Now and not when it is collected. vLLM would also destroy the job's process group."""
-        if unfinished := self._last_call():
-            unfinished.close()
         if self._weights is not None:
             self._weights.make_room()
             try:
@@ -112,100 +153,13 @@ class VllmEngine:
                 return  # asleep, it holds no memory, and a shutdown would unmap that a second time
         destroy = dist.destroy_process_group
         with patch.object(dist, "destroy_process_group", lambda group=None: group and destroy(group)):
-            self._llm.llm_engine.engine_core.shutdown()
+            self._client.shutdown()
 
-    def _while_awake(
-        self, requests: Sequence[Request], seed: int, settings: RolloutSettings, top_p: float
-    ) -> Iterator[tuple[int, list[Sample]]]:
-        own = range(len(requests))
-        if self._width > 1:  # the ranks of one engine must all give it the same requests
-            first, place = divmod(self._ranks.rank, self._width)
-            shares = self._ranks.gather((requests, seed))[first * self._width :][: self._width]
-            requests, seed = [request for share, _ in shares for request in share], shares[0][1]
-            own = range(start := sum(len(share) for share, _ in shares[:place]), start + len(own))
-        try:
-            self._wake()
-            self._core.abort_all()  # whatever an abandoned call left
-            if self._speculates:
-                drafts = [(request.prompt, draft) for request in requests for draft in request.drafts]
-                self._llm.collective_rpc(
-                    lambda worker: replace_corpus(worker.model_runner.speculator, drafts)
-                )
-            with torch_threads(self._threads):
-                for place, group in self._groups(requests, seed, settings, top_p):
-                    if place in own:
-                        yield place - own.start, group
-            if self._ranks.rank % self._width:  # the engine's first rank reports them
-                self.counts = {}
-        except BaseException:
-            # A checkpoint may follow, and needs the memory. vLLM may have been stopped in mid-round.
-            with suppress(Exception):
-                self._sleep()
-            raise
-        self._sleep()
-
-    def _groups(
-        self, requests: Sequence[Request], seed: int, settings: RolloutSettings, top_p: float
-    ) -> Iterator[tuple[int, list[Sample]]]:
-        size, running, stops = settings.group_size, {}, Stops.of(self._stop_ids)
-
-        def submit(name: str, response: _Response, with_logprobs: bool) -> None:
-            running[name] = (
-                response,
-                self._core.add(
-                    name,
-                    requests[response.place].prompt + response.ids,
-                    temperature=settings.temperature,
-                    top_p=top_p,
-                    max_tokens=response.limit - len(response.ids),
-                    seed=response.seed,
-                    stop_token_ids=list(stops),
-                    ignore_eos=True,  # those ids are the only ones
-                    logprobs=0 if with_logprobs else None,
-                ),
-            )
-
-        groups: list[list[_Response]] = [[] for _ in requests]
-        for place, request in enumerate(requests):
-            limit = settings.max_tokens
-            if request.logprobs and request.logprob_tokens:
-                limit = min(limit, request.logprob_tokens)
-            for number in range(place * size, (place + 1) * size):
-                groups[place].append(_Response(place, seed + number, limit, [] if request.logprobs else None))
-                submit(f"{number:06}", groups[place][-1], request.logprobs)
-
-        unfinished = [size] * len(requests)
-        for outputs in self._core.rounds():
-            if self._speculates:
-                self.counts["drafts_accepted"] += sum(len(output.new_token_ids) - 1 for output in outputs)
-            for output in outputs:
-                if output.new_logprobs is not None:
-                    running[output.request_id][0].logprobs += output.new_logprobs.logprobs[:, 0].tolist()
-                length = None
-                if stops.strings and any(map(stops.may_complete, output.new_token_ids)):
-                    response, request = running[output.request_id]
-                    ids = response.ids + list(request.output_token_ids)
-                    length = stops.length_to_string(ids, len(ids) - len(output.new_token_ids))
-                if output.finish_reason is None and length is None:
-                    continue
-                response, ended = running.pop(output.request_id)
-                response.ids += ended.output_token_ids
-                if length:  # drafts that were accepted may go past it
-                    self._core.abort(output.request_id)
-                    response.ids = response.ids[:length]
-                    response.logprobs = response.logprobs and response.logprobs[:length]
-                elif str(output.finish_reason) not in ("stop", "length"):
-                    raise RunError(f"vLLM gave up on a response ({output.finish_reason})")
-                self.counts["preemptions"] += ended.num_preemptions
-                if response.limit < settings.max_tokens and not stops.ended(response.ids):
-                    # While any sequence wants log-probs, the GPU computes them for the whole batch. The
-                    # noise depends on the seed and the position alone, so the response goes on unchanged.
-                    response.limit = settings.max_tokens
-                    submit(f"{output.request_id}-rest", response, with_logprobs=False)
-                    continue
-                unfinished[response.place] -= 1
-                if not unfinished[response.place]:
-                    yield response.place, [Sample(each.ids, each.logprobs) for each in groups[response.place]]
+    def _drain(self) -> None:
+        """Until nothing is left in the scheduler, in flight, or in the worker."""
+        self._core.abort_requests(list(self._core.scheduler.requests))
+        while self._core.scheduler.has_requests() or self._core.batch_queue:
+            self._client.get_output()
 
     def _sleep(self) -> None:
         if self._weights is not None:
@@ -259,13 +213,13 @@ def _start(arguments: dict[str, Any], rollout: RolloutSettings) -> Any:
         return LLM(**arguments)
     except Exception as error:
         own = [f"rollout.vllm.{name} = {value!r}" for name, value in rollout.vllm.items()]
-        own += [f"rollout.speculation = {rollout.speculation}"] * bool(rollout.speculation)
+        if rollout.speculation:
+            own.append(f"rollout.speculation = {rollout.speculation}")
+        given = f" with {', '.join(own)}" if own else ""
+        failure = f"vLLM did not start{given} ({explain(error)})"
         if own and isinstance(error, ValueError | TypeError | KeyError | VLLMValidationError):
-            raise InputError(f"vLLM did not start with {', '.join(own)} ({explain(error)})") from None
-        raise RunError(
-            f"vLLM did not start{' with ' * bool(own)}{', '.join(own)} ({explain(error)}): "
-            f"VLLM_LOGGING_LEVEL=INFO shows more, and {_WITHOUT}"
-        ) from None
+            raise InputError(failure) from None
+        raise RunError(f"{failure}: VLLM_LOGGING_LEVEL=INFO shows more, and {_WITHOUT}") from None
 
 
 def _overrides_of(config: Any) -> dict[str, Any]:

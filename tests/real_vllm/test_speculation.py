@@ -3,19 +3,19 @@
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 
 from fest_fast.model.weights import Weights
-from fest_fast.recipe.schema import ModelSettings, RolloutSettings
-from fest_fast.rollout.engine import Request, sample_in_order
+from fest_fast.recipe.schema import ModelSettings, Recipe, RolloutSettings
+from fest_fast.rollout.loop import GroupRequest
+from tests.trainer.sampling import assert_stop_strings_only_shorten, sample
 
 pytestmark = [pytest.mark.vllm, pytest.mark.usefixtures("own_process")]
 OWN = {"max_num_seqs": 32, "max_num_batched_tokens": 256}
-SETTINGS = RolloutSettings(group_size=4, max_tokens=6, temperature=0.35, vllm=OWN)
+SETTINGS = RolloutSettings(tensor_parallel=1, group_size=4, max_tokens=6, temperature=0.35, vllm=OWN)
 PROMPT = [7, 8, 11, 12, 6]
 on_the_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU holds one engine a process")
 
@@ -36,22 +36,21 @@ def engine_and_model(folder, speculation=2):
     ranks = Ranks()
     model = AutoModelForCausalLM.from_pretrained(folder).to(ranks.device)
     settings = ModelSettings(path=str(folder), dtype="float32")
-    rollout = replace(SETTINGS, speculation=speculation)
-    return VllmEngine(
-        settings, rollout, model.config, [], ranks, 32, Weights(model, model.dtype, ranks.device)
-    ), model
+    recipe = Recipe(model=settings, rollout=replace(SETTINGS, speculation=speculation))
+    weights = Weights(model, model.dtype, ranks.device)
+    return VllmEngine(recipe, ranks, model.config, 32, weights, 0, None), model
 
 
 @torch.no_grad()
 def test_the_sampled_distribution_is_kept(tiny_folder):
     """Each statistic is a sum of (what was sampled - its expectation), so it is a standard normal."""
     engine, model = engine_and_model(tiny_folder)
-    request = Request(PROMPT, logprobs=True, drafts=[np.array([6, 6, 23, 23, 23, 2])])
-    (group,) = sample_in_order(engine, [request], 0, replace(SETTINGS, group_size=32))
-    ids = torch.tensor([PROMPT + sample.ids for sample in group], device=model.device)
+    request = GroupRequest(PROMPT, SETTINGS.max_tokens, drafts=[np.array([6, 6, 23, 23, 23, 2])])
+    (group,) = sample(engine, [request], replace(SETTINGS, group_size=32))
+    ids = torch.tensor([PROMPT + response for response, _ in group], device=model.device)
     previous, sampled = ids[:, len(PROMPT) - 1 : -1, None], ids[:, len(PROMPT) :, None]
     logprobs = (model(ids).logits[:, len(PROMPT) - 1 : -1] / SETTINGS.temperature).log_softmax(-1)
-    given = torch.tensor([sample.logprobs for sample in group], device=model.device)
+    given = torch.tensor([values for _, values in group], device=model.device)
     assert (given - logprobs.gather(-1, sampled)[..., 0]).abs().max() < (2e-2 if ids.is_cuda else 1e-4)
     assert engine.counts["drafts_accepted"] > 30
 
@@ -66,7 +65,7 @@ def test_tokens_depend_on_the_seed_and_the_drafts_alone(tiny_folder):
     engine, _ = engine_and_model(tiny_folder)
     drafts = [np.array([place % 24, 23, 23, 23]) for place in range(6)]
     first, plain, again = (
-        sample_in_order(engine, [Request(PROMPT, drafts=given)], 5, SETTINGS)
+        sample(engine, [GroupRequest(PROMPT, drafts=given)], SETTINGS, seed=5)
         for given in (drafts, (), drafts)
     )
     assert first == again != plain
@@ -75,7 +74,7 @@ def test_tokens_depend_on_the_seed_and_the_drafts_alone(tiny_folder):
 @on_the_cpu
 def test_the_drafter_learns_earlier_responses_and_forgets_them():
     from bench.drafter import make_drafter, replay
-    from fest_fast.rollout.vllm_core import replace_corpus
+    from fest_fast.rollout.vllm_internals import replace_corpus
 
     drafter, response = make_drafter(drafts=3, longest=64), list(range(100, 120))
     others = [([3], np.arange(first, first + 70)) for first in (200, 300)]  # more than it has slots
@@ -90,22 +89,16 @@ def test_a_short_probe_changes_no_token(tiny_folder):
     engine, _ = engine_and_model(tiny_folder, speculation=0)
     settings = replace(SETTINGS, group_size=2, temperature=1.0)
     (whole,), (short,) = (
-        sample_in_order(engine, [Request(PROMPT, logprobs=True, logprob_tokens=first)], 0, settings)
-        for first in (None, 2)
+        sample(engine, [GroupRequest(PROMPT, logprob_tokens=first)], settings)
+        for first in (settings.max_tokens, 2)
     )
     assert short == [(ids, logprobs[:2]) for ids, logprobs in whole]
 
 
 @on_the_cpu
-@pytest.mark.parametrize(("speculation", "probe"), [(0, 2), (2, None)])
+@pytest.mark.parametrize(("speculation", "probe"), [(0, 2), (2, SETTINGS.max_tokens)])
 def test_a_stop_string_ends_a_response_past_a_probe_and_among_drafts(tiny_folder, speculation, probe):
-    from tests.data.test_stops import assert_stops_only_shorten
-
     engine, _ = engine_and_model(tiny_folder) if speculation else engine_and_model(tiny_folder, speculation=0)
-
-    def sample(stops, requests, settings):
-        with patch.object(engine, "_stop_ids", stops):
-            return sample_in_order(engine, requests, 0, settings)
-
-    request = Request(PROMPT, logprobs=True, drafts=[np.array([6, 6, 6, 6, 6, 6])], logprob_tokens=probe)
-    assert_stops_only_shorten(sample, replace(SETTINGS, temperature=0.35 if speculation else 1), [request])
+    request = GroupRequest(PROMPT, probe, drafts=[np.array([6, 6, 6, 6, 6, 6])])
+    settings = replace(SETTINGS, temperature=0.35 if speculation else 1)
+    assert_stop_strings_only_shorten(engine, request, settings)

@@ -7,17 +7,18 @@ from transformers import AutoModelForCausalLM
 from fest_fast import evaluate
 from fest_fast.errors import InputError, RunError
 from fest_fast.recipe.schema import RolloutSettings
-from fest_fast.rollout.engine import Request, sample_in_order
+from fest_fast.rollout.loop import GroupRequest, SamplingLoop
 from fest_fast.rollout.transformers_engine import ROUNDS_PER_LOOK, TransformersEngine
 from tests.tiny import EOS, OTHER_EOS, save_tiny, tiny_model, tiny_tokenizer
 
 from .replay import assert_replays
 from .runs import json_lines
+from .sampling import assert_stop_strings_only_shorten, sample
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 STOPS = [EOS, OTHER_EOS, 20, 21]
 PROMPTS = [[0, 3, 4, 5, 6, 7, 8], [0, 7, 12], [0, 9], [5, 5, 5, 6], [9] * 12]
-REQUESTS = [Request(prompt, logprobs=True) for prompt in PROMPTS]
+REQUESTS = [GroupRequest(prompt, logprob_tokens=14) for prompt in PROMPTS]
 SETTINGS = RolloutSettings(group_size=3, batch_size=7, max_tokens=14, temperature=0.7)
 FAMILIES = {
     "llama": {},
@@ -41,8 +42,8 @@ UNPADDED = {
 
 
 def sampled_ids(model, settings=SETTINGS, seed=0):
-    groups = sample_in_order(TransformersEngine(model, STOPS), REQUESTS, seed, settings)
-    return [[sample.ids for sample in group] for group in groups]
+    groups = sample(TransformersEngine(model), REQUESTS, settings, STOPS, seed)
+    return [[ids for ids, _ in group] for group in groups]
 
 
 def shapes_run(model):
@@ -57,14 +58,14 @@ def test_logprobs_are_those_of_the_models_own_forward(family, rounds, monkeypatc
     monkeypatch.setitem(ROUNDS_PER_LOOK, DEVICE, rounds)
     monkeypatch.setattr("fest_fast.rollout.decoding._SPARE_POSITIONS", 2)
     model = tiny_model(family, **(FAMILIES | UNPADDED)[family]).to(DEVICE)
-    engine = TransformersEngine(model, STOPS)
+    engine = TransformersEngine(model)
     assert bool(engine.summary) == (family in UNPADDED)
     assert_own_logprobs(model, engine)
 
 
 def assert_own_logprobs(model, engine):
-    groups = sample_in_order(engine, REQUESTS, 0, SETTINGS)
-    assert len({len(sample.ids) for group in groups for sample in group}) > 2
+    groups = sample(engine, REQUESTS, SETTINGS, STOPS)
+    assert len({len(ids) for group in groups for ids, _ in group}) > 2
     for prompt, group in zip(PROMPTS, groups, strict=True):
         assert len(group) == 3
         for ids, logprobs in group:
@@ -77,7 +78,7 @@ def assert_own_logprobs(model, engine):
 
 def test_a_model_with_no_miniature_gets_its_own_forward_pass_for_each_token(monkeypatch):
     monkeypatch.setattr("fest_fast.model.miniature._MOST_PARAMETERS", 0)
-    engine = TransformersEngine(model := tiny_model(intermediate_size=17).to(DEVICE), STOPS)
+    engine = TransformersEngine(model := tiny_model(intermediate_size=17).to(DEVICE))
     assert "one response at a time, and the whole sequence for each token" in engine.summary[0]
     assert_own_logprobs(model, engine)
 
@@ -110,9 +111,9 @@ def test_eval_refuses_lengths_at_which_one_sequence_changes_the_rope_of_all(work
 
 def test_no_round_runs_past_the_models_positions(monkeypatch):
     monkeypatch.setitem(ROUNDS_PER_LOOK, "cpu", 4)
-    engine = TransformersEngine(tiny_model("gpt2", max_position_embeddings=12 + 14), stop_ids=[])
-    (group,) = sample_in_order(engine, REQUESTS[-1:], 0, SETTINGS)
-    assert [len(sample.ids) for sample in group] == [14] * 3
+    engine = TransformersEngine(tiny_model("gpt2", max_position_embeddings=12 + 14))
+    (group,) = sample(engine, REQUESTS[-1:], SETTINGS)
+    assert [len(ids) for ids, _ in group] == [14] * 3
 
 
 def test_a_prompt_runs_once_and_a_finished_row_makes_room():
@@ -136,13 +137,31 @@ def test_the_seed_decides_the_tokens_and_the_batch_size_does_not(size):
 def test_a_group_comes_as_it_ends_and_the_callers_state_is_its_own():
     model = tiny_model()
     shapes = shapes_run(model)
-    requests = [Request(prompt, logprobs=n == 2) for n, prompt in enumerate(PROMPTS)]
+    requests = [GroupRequest(prompt, logprob_tokens=int(n == 2)) for n, prompt in enumerate(PROMPTS)]
     passes = []
-    for place, group in TransformersEngine(model, STOPS).sample(requests, 0, SETTINGS):
+
+    def note(place, rollouts):
         assert torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
-        assert all((sample.logprobs is not None) == (place == 2) for sample in group)
+        assert all((rollout.engine_logprobs is not None) == (place == 2) for rollout in rollouts)
         passes.append(len(shapes))
+
+    sample(TransformersEngine(model), requests, SETTINGS, STOPS, on_group=note)
     assert len(passes) == len(PROMPTS) and passes[0] < passes[-1]
+
+
+def test_an_abandoned_call_leaves_nothing_to_the_next():
+    engine = TransformersEngine(tiny_model())
+    expected = sample(engine, REQUESTS, SETTINGS, STOPS)
+    with pytest.raises(ZeroDivisionError):
+        sample(engine, REQUESTS[::-1], SETTINGS, STOPS, on_group=lambda *_: 1 / 0)
+    assert sample(engine, REQUESTS, SETTINGS, STOPS) == expected
+
+
+@pytest.mark.parametrize("rounds", [1, 4])
+def test_a_response_ends_at_its_first_stop_string(rounds, monkeypatch):
+    monkeypatch.setitem(ROUNDS_PER_LOOK, "cpu", rounds)
+    settings = RolloutSettings(group_size=6, batch_size=4, max_tokens=8)
+    assert_stop_strings_only_shorten(TransformersEngine(tiny_model()), REQUESTS[1], settings)
 
 
 def test_broken_weights_get_one_message():
@@ -158,9 +177,9 @@ def test_the_recipe_alone_decides_sampling():
         do_sample=True, top_k=2, top_p=0.3, repetition_penalty=9.0, suppress_tokens=[5]
     )
     settings = RolloutSettings(group_size=20_000, batch_size=20_000, max_tokens=1, temperature=0.6)
-    (samples,) = sample_in_order(TransformersEngine(model, [1]), [Request(prompt)], 0, settings)
+    (samples,) = sample(TransformersEngine(model), [GroupRequest(prompt)], settings)
     expected = 20_000 * (model(torch.tensor([prompt])).logits[0, -1] / 0.6).softmax(-1)
-    counts = torch.tensor([sample.ids[0] for sample in samples]).bincount(minlength=120)
+    counts = torch.tensor([ids[0] for ids, _ in samples]).bincount(minlength=120)
     assert ((counts - expected) ** 2 / expected).sum() < 180  # chi-squared on 119 degrees of freedom
     assert model.generation_config.top_k == 2
 
@@ -196,11 +215,11 @@ def test_an_engine_with_stale_weights_stops_the_run(workshop, capsys, monkeypatc
 
 @pytest.mark.parametrize("method", ["fest-grpo", "luffy"])
 def test_importance_weights_correct_for_an_engine_that_differs(workshop, monkeypatch, method):
-    sample = TransformersEngine.sample
-    monkeypatch.setattr(
-        TransformersEngine,
-        "sample",
-        lambda self, prompts, seed, settings: sample(self, prompts, seed, replace(settings, temperature=2.0)),
-    )
+    real = SamplingLoop.sample
+
+    def hotter(loop, requests, seed, settings, **more):
+        return real(loop, requests, seed, replace(settings, temperature=2.0), **more)
+
+    monkeypatch.setattr(SamplingLoop, "sample", hotter)
     run = workshop.train(f"--method {method} --loss.importance_cap 1.1 --rollout.max_logprob_gap inf")
     assert all(line["logprob_gap"] > 0.1 for line in assert_replays(run))

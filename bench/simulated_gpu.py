@@ -1,6 +1,6 @@
 """vLLM's real config, scheduler and output processor for a Hopper GPU that is not there, over a stub.
 
-Import it before vLLM, in a process of its own. It needs nothing of fest_fast, so it serves the release too.
+Import it before vLLM, in a process of its own.
 """
 
 import os
@@ -29,7 +29,7 @@ CARDS = {"NVIDIA H100 80GB HBM3": 79 * GIB, "NVIDIA GH200 480GB": 95 * GIB, "NVI
 RANKS: Any = SimpleNamespace(rank=0, count=1, device=torch.device("cuda", 0))
 
 
-def pretend(card: str, cache_tokens: int, acceptance: float = 0.0) -> None:
+def simulate(card: str, cache_tokens: int, acceptance: float = 0.0) -> None:
     """For the engines that start from here on. `acceptance` is each further draft's chance."""
     from vllm.platforms.cuda import NonNvmlCudaPlatform as Platform
     from vllm.platforms.interface import DeviceCapability

@@ -6,26 +6,26 @@ from functools import cache
 from importlib import import_module
 from unittest import mock
 
-import numpy as np
 import pytest
 import torch
 
 from fest_fast.errors import InputError, RunError
 from fest_fast.model.weights import Weights
-from fest_fast.recipe.schema import ModelSettings, RolloutSettings
-from fest_fast.rollout import vllm_core, vllm_engine
-from fest_fast.rollout.engine import Request, sample_in_order
+from fest_fast.recipe.schema import ModelSettings, Recipe, RolloutSettings
+from fest_fast.rollout import vllm_engine
+from fest_fast.rollout.loop import GroupRequest
 from fest_fast.rollout.vllm_arguments import check_vllm_settings
+from tests.trainer.sampling import sample
 
 pytestmark = [pytest.mark.vllm, pytest.mark.usefixtures("own_process")]
 H100, GH200, H200 = "NVIDIA H100 80GB HBM3", "NVIDIA GH200 480GB", "NVIDIA H200"
-SETTINGS = RolloutSettings(engine="vllm", group_size=4, max_tokens=150)
+SETTINGS = RolloutSettings(engine="vllm", tensor_parallel=1, group_size=4, max_tokens=150)
 STOP_IDS = list(range(2, 7))  # the stub samples one of them in a hundred tokens
-REQUESTS = [Request(list(range(10 + place, 50 + 2 * place))) for place in range(12)]
+REQUESTS = [GroupRequest(list(range(10 + place, 50 + 2 * place))) for place in range(12)]
 
 
 def prepare():
-    import_module("bench.pretended_gpu")
+    import_module("bench.simulated_gpu")
 
 
 @cache
@@ -38,19 +38,15 @@ def model():
 
 
 def start(card=H100, cache_tokens=100_000, planned=0, **changes):
-    from bench import pretended_gpu
+    from bench import simulated_gpu
 
-    pretended_gpu.pretend(card, cache_tokens, acceptance=0.5)
+    simulated_gpu.simulate(card, cache_tokens, acceptance=0.5)
     (folder, config), rollout = model(), replace(SETTINGS, **changes)
     check_vllm_settings(rollout)
-    settings, policy = (
-        ModelSettings(path=folder.name, dtype="bfloat16"),
-        Weights(torch.nn.Module(), torch.bfloat16, torch.device("cpu")),
-    )
-    engine = vllm_engine.VllmEngine(
-        settings, rollout, config, STOP_IDS, pretended_gpu.RANKS, 256, policy, planned_cache_tokens=planned
-    )
-    return engine, pretended_gpu.worker_of(engine._llm)
+    recipe = Recipe(model=ModelSettings(path=folder.name, dtype="bfloat16"), rollout=rollout)
+    policy = Weights(torch.nn.Module(), torch.bfloat16, torch.device("cpu"))
+    engine = vllm_engine.VllmEngine(recipe, simulated_gpu.RANKS, config, 256, policy, planned, None)
+    return engine, simulated_gpu.worker_of(engine._llm)
 
 
 def message_of(kind, function, *arguments, **keywords):
@@ -98,28 +94,29 @@ def test_a_user_can_capture_fewer_graphs():
 @pytest.mark.parametrize("speculation", [0, 3])
 def test_logprobs_come_only_where_they_are_asked_for(speculation):
     engine, worker = start(speculation=speculation)
-    groups = sample_in_order(engine, REQUESTS, 0, SETTINGS)
-    assert {sample.logprobs for group in groups for sample in group} == {None}
+    groups = sample(engine, REQUESTS, SETTINGS, STOP_IDS)
+    assert {logprobs for group in groups for _, logprobs in group} == {None}
     assert not worker.counts["logprob_rows"]
 
-    for first in (None, 20):
+    for first in (150, 20):
         worker.reset_counts()
-        probes = [request._replace(logprobs=True, logprob_tokens=first) for request in REQUESTS[:5]]
-        groups = sample_in_order(engine, probes + REQUESTS[5:], 0, SETTINGS)
+        probes = [request._replace(logprob_tokens=first) for request in REQUESTS[:5]]
+        groups = sample(engine, probes + REQUESTS[5:], SETTINGS, STOP_IDS)
         for place, group in enumerate(groups):
             for ids, logprobs in group:
                 assert logprobs == ([-each for each in ids[:first]] if place < 5 else None)
                 assert not set(STOP_IDS) & set(ids[:-1]) and (ids[-1] in STOP_IDS or len(ids) == 150)
-        assert (worker.counts["logprob_rows"] <= 21 * 48) == bool(first)
+        assert (worker.counts["logprob_rows"] <= 21 * 48) == (first == 20)
 
 
-def test_a_group_is_yielded_as_it_ends():
+def test_a_group_comes_as_it_ends():
     engine, _ = start()
-    core = engine._llm.llm_engine.engine_core.engine_core
-    ends = [
-        (core.num_executed_steps, max(len(sample.ids) for sample in group))
-        for _, group in engine.sample(REQUESTS, 0, SETTINGS)
-    ]
+    core, ends = engine._llm.llm_engine.engine_core.engine_core, []
+
+    def note(place, rollouts):
+        ends.append((core.num_executed_steps, max(len(rollout.response) for rollout in rollouts)))
+
+    sample(engine, REQUESTS, SETTINGS, STOP_IDS, on_group=note)
     assert len(ends) == 12 and ends[0][1] < 140
     assert all(0 <= rounds - longest <= 1 for rounds, longest in ends)
 
@@ -141,38 +138,43 @@ def test_skipping_the_bookkeeping_changes_no_round(speculation, caching):
             return execute(scheduled)
 
         worker.execute_model = note
-        groups = sample_in_order(engine, REQUESTS, 0, SETTINGS)
+        groups = sample(engine, REQUESTS, SETTINGS, STOP_IDS)
         assert engine.counts["preemptions"] == worker.counts["preemptions"] > 10
         return seen, groups
 
-    with mock.patch.object(vllm_core, "skip_bookkeeping_within_blocks"):
+    with mock.patch.object(vllm_engine, "skip_bookkeeping_within_blocks"):
         expected = rounds()
     assert rounds() == expected
 
 
-@pytest.mark.parametrize("how", ["closed", "dropped", "kept", "interrupted"])
-def test_an_abandoned_call_leaves_the_engine_asleep_and_usable(how):
+@pytest.mark.parametrize("when", ["between rounds", "in a round"])
+def test_an_abandoned_call_leaves_the_engine_asleep_and_usable(when):
     engine, worker = start()
-    asleep = engine._llm.llm_engine.is_sleeping
-    call = engine.sample(REQUESTS, 0, SETTINGS)
-    next(call)
-    assert not asleep()
-    if how == "closed":
-        call.close()
-    elif how == "dropped":
-        del call
-    elif how == "interrupted":
-        with mock.patch.object(worker, "sample_tokens", side_effect=KeyboardInterrupt("signal")):
-            message_of(KeyboardInterrupt, list, call)
-    assert asleep() == (how != "kept")
-    groups = sample_in_order(engine, REQUESTS, 0, replace(SETTINGS, max_tokens=5))
-    assert asleep() and np.max([[len(sample.ids) for sample in group] for group in groups]) == 5
+    asleep, sample_tokens = engine._llm.llm_engine.is_sleeping, worker.sample_tokens
+
+    def interrupt(*_):
+        assert not asleep()
+        if when == "between rounds":
+            raise KeyboardInterrupt("signal")
+        worker.sample_tokens = mock.Mock(side_effect=KeyboardInterrupt("signal"))
+
+    message_of(KeyboardInterrupt, sample, engine, REQUESTS, SETTINGS, STOP_IDS, on_group=interrupt)
+    assert asleep()
+    worker.sample_tokens = sample_tokens
+    groups = sample(engine, REQUESTS, replace(SETTINGS, max_tokens=5))
+    assert asleep() and {len(ids) for group in groups for ids, _ in group} == {5}
+
+
+def test_a_model_may_have_more_eos_ids_than_vllm_takes():
+    groups = sample(start()[0], REQUESTS, SETTINGS, stops := range(2, 252))
+    for ids, _ in (response for group in groups for response in group):
+        assert [token in stops for token in ids] == [False] * (len(ids) - 1) + [True]
 
 
 def test_a_failed_wake_names_its_cause_and_the_setting():
     engine, worker = start(vllm={"gpu_memory_utilization": 0.61})
     worker.wake_up = mock.Mock(side_effect=[None, RuntimeError("CUDA Error: out of memory\nat cumem.cpp")])
-    message = message_of(RunError, sample_in_order, engine, REQUESTS, 0, SETTINGS)
+    message = message_of(RunError, sample, engine, REQUESTS, SETTINGS)
     assert "kv_cache (CUDA Error: out of memory)" in message and "gpu_memory_utilization from 0.61" in message
 
 

@@ -1,53 +1,13 @@
-"""Drives vLLM's engine core directly, sparing it Python for every token. Written against vLLM 0.35.0."""
+"""What we change inside vLLM's worker, cache manager and drafter. Written against vLLM 0.35.0."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
 import torch
 
-from ..progress import progress
-
-
-class Core:
-    """vLLM's output processor would copy each token as it comes; the scheduler's requests hold them all."""
-
-    def __init__(self, llm: Any) -> None:
-        self._front, self._client = llm.llm_engine, llm.llm_engine.engine_core
-        self._core = self._client.engine_core
-        self.cache_tokens: int = self._core.vllm_config.cache_config.kv_cache_size_tokens or 0
-        skip_bookkeeping_within_blocks(self._core.scheduler.kv_cache_manager)
-
-    def add(self, name: str, prompt: list[int], **sampling: Any) -> Any:
-        """The scheduler's own request, whose `output_token_ids` grow."""
-        from vllm import SamplingParams
-
-        checked = self._front.input_processor.process_inputs(
-            name,
-            {"type": "token", "prompt_token_ids": prompt},
-            SamplingParams(detokenize=False, skip_clone=True, **sampling),
-            supported_tasks=("generate",),
-        )
-        request, wave = self._core.preprocess_add_request(checked)
-        self._core.add_request(request, wave)
-        return request
-
-    def rounds(self) -> Iterator[list[Any]]:
-        """Each round's outputs, until nothing is left in the scheduler, in flight, or in the worker."""
-        while self._core.scheduler.has_requests() or self._core.batch_queue:
-            progress.beat()
-            yield self._client.get_output().outputs
-
-    def abort(self, name: str) -> None:
-        """No more output comes for it, even from a round that is in flight."""
-        self._core.abort_requests([name])
-
-    def abort_all(self) -> None:
-        self._core.abort_requests(list(self._core.scheduler.requests))
-        for _ in self.rounds():
-            pass
+from .engine import Drafts
 
 
 def reload_weights(worker: Any, weights: Iterable[tuple[str, torch.Tensor]]) -> list[str]:
@@ -98,7 +58,7 @@ def skip_bookkeeping_within_blocks(manager: Any) -> None:
 
 
 @torch.inference_mode()
-def replace_corpus(drafter: Any, drafts: Sequence[tuple[list[int], np.ndarray]]) -> None:
+def replace_corpus(drafter: Any, drafts: Drafts) -> None:
     """Leaves the idle suffix drafter knowing these prompts' responses and no others.
 
     It learns only from finished requests, so each draft passes through one of the worker's slots.

@@ -1,0 +1,132 @@
+"""The one loop above an engine, for training and evaluation: it makes groups, and ends their responses."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ..data.stops import Stops
+from ..distributed.ranks import Ranks
+from ..errors import RunError
+from ..progress import progress
+from ..recipe.schema import RolloutSettings
+from ..records import Rollout
+from .engine import Engine, Output, Request
+
+
+class GroupRequest(NamedTuple):
+    prompt: list[int]
+    logprob_tokens: int = 0  # the engine's log-probs are wanted for at least so many of a response's first
+    drafts: Sequence[np.ndarray] = ()  # earlier responses to this prompt, for speculation
+
+
+@dataclass
+class SamplingLoop:
+    engine: Engine
+    stops: Stops
+    ranks: Ranks
+    counts: dict[str, int] = field(default_factory=dict)  # of the last call: logged, summed over the ranks
+
+    def sample(
+        self,
+        requests: Sequence[GroupRequest],
+        seed: int,
+        settings: RolloutSettings,
+        top_p: float = 1.0,
+        on_group: Callable[[int, list[Rollout]], None] = lambda place, rollouts: None,
+    ) -> list[list[Rollout]]:
+        """Each request's group, which `on_group` also gets, with its place, as soon as it ends.
+
+        A temperature of 0 is greedy. That and `top_p` are for evaluations, which ask for no log-probs.
+        """
+        own, width = range(len(requests)), self.engine.width
+        if width > 1:  # the ranks of one engine must all give it the same requests
+            first, member = divmod(self.ranks.rank, width)
+            shares = self.ranks.gather((requests, seed))[first * width :][:width]
+            requests, seed = [request for share, _ in shares for request in share], shares[0][1]
+            own = range(start := sum(len(share) for share, _ in shares[:member]), start + len(own))
+        groups = [[Rollout(x.prompt, [], cut_off=True) for _ in range(settings.group_size)] for x in requests]
+        unfinished = [settings.group_size] * len(groups)
+        with self.engine.awake(settings, top_p, [(x.prompt, draft) for x in requests for draft in x.drafts]):
+            running = {}
+            for place, group in enumerate(groups):
+                added = self._first_requests(requests[place], place, seed, settings)
+                running |= {x.name: (x, rollout, place) for x, rollout in zip(added, group, strict=True)}
+                self.engine.add(added)
+            for place in self._run(running, settings.max_tokens):
+                unfinished[place] -= 1
+                if not unfinished[place] and place in own:
+                    on_group(place - own.start, groups[place])
+        self.counts = {} if self.ranks.rank % width else self.engine.counts  # its first rank reports them
+        return groups[own.start : own.stop]
+
+    def _first_requests(
+        self, asked: GroupRequest, place: int, seed: int, settings: RolloutSettings
+    ) -> list[Request]:
+        limit, requests = settings.max_tokens, []
+        if asked.logprob_tokens and not self.engine.logprobs_are_free:
+            limit = min(limit, asked.logprob_tokens)
+        for member in range(settings.group_size):
+            number, seeds = place * settings.group_size + member, (seed, place, member)
+            logprobs: list[float] | None = [] if asked.logprob_tokens else None
+            requests.append(Request(f"{number:06}", asked.prompt, limit, seed + number, seeds, logprobs))
+        return requests
+
+    def _run(self, running: dict[str, tuple[Request, Rollout, int]], max_tokens: int) -> Iterator[int]:
+        """Gives the place of a rollout's group as that rollout ends. It may take several requests in turn."""
+        while running:
+            progress.beat()
+            for output in self._worth_a_look(self.engine.step()):
+                request, rollout, place = running[output.request_id]
+                if not self._finish(request, rollout, output):
+                    continue
+                del running[request.name]
+                if rollout.cut_off and request.logprobs is not None and request.max_tokens < max_tokens:
+                    # The rest, without log-probs. vLLM's noise depends on the seed and the position alone,
+                    # so the response goes on unchanged.
+                    request = _continued(request, rollout, max_tokens)
+                    running[request.name] = request, rollout, place
+                    self.engine.add([request])
+                else:
+                    yield place
+
+    def _worth_a_look(self, outputs: list[Output]) -> list[Output]:
+        """Those that may end a request. This is all the Python that the loop spends on the other tokens."""
+        has_no_stop_id, may_complete = frozenset(self.stops).isdisjoint, self.stops.may_complete
+        has_strings = bool(self.stops.strings)
+        return [
+            output
+            for output in outputs
+            if output.finish_reason is not None
+            or not has_no_stop_id(output.new_token_ids)
+            or (has_strings and any(map(may_complete, output.new_token_ids)))
+        ]
+
+    def _finish(self, request: Request, rollout: Rollout, output: Output) -> bool:
+        """Whether the request has ended. If so, the rollout has taken its tokens."""
+        ids = rollout.response + request.ids[:]
+        new = range(len(ids) - len(output.new_token_ids), len(ids))
+        if length := next((n + 1 for n in new if self.stops.ended(ids[: n + 1])), None):
+            self.engine.abort(request.name)
+        elif output.finish_reason is None:
+            return False
+        elif str(output.finish_reason) != "length":
+            raise RunError(f"the engine gave up on a response ({output.finish_reason})")
+        rollout.response, rollout.cut_off = ids[:length], not length  # a step may go past the stop
+        if request.logprobs is not None:
+            rollout.engine_logprobs = torch.from_numpy(np.array(request.logprobs[:length], np.float32))
+        return True
+
+
+def _continued(request: Request, rollout: Rollout, max_tokens: int) -> Request:
+    prompt, left = rollout.prompt + rollout.response, max_tokens - len(rollout.response)
+    return replace(
+        request, name=f"{request.name}-rest", prompt=prompt, max_tokens=left, logprobs=None, ids=[]
+    )
+
+
+def engine_seed(*sources: int) -> int:
+    """The loop adds to it, within an int64."""
+    return int(np.random.SeedSequence(sources).generate_state(1, np.uint64)[0]) >> 2
