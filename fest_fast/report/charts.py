@@ -45,12 +45,13 @@ class Charts:
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs = runs
-        last = max((step for run in runs for step in run.metrics), default=0)
+        last = max(run.last_step for run in runs)
         evaluated = [each.step or 0 for run in runs if run.trained for each in run.evaluations]
         self._steps = step_axis(max([last, *evaluated]))
         self.without_problems = [
             r for r in runs if r.logged("demos/length") and not r.logged("problems/length")
         ]
+        self._z_quantiles = {run: by_step for run in runs if (by_step := _z_quantiles(run))}
         self.steps_a_point = max(ceil(last / _MOST_POINTS), 1)
 
     def training(self) -> list[Chart]:
@@ -89,12 +90,10 @@ class Charts:
         )
 
     def last_z(self) -> list[Chart]:
-        lines: dict[Run, Points] = {}
-        for run in self._runs:
-            if quantiles := _z_quantiles(run):
-                lines[run] = [
-                    (z, 100 * n / (_QUANTILES - 1)) for n, z in enumerate(quantiles[max(quantiles)])
-                ]
+        lines = {
+            run: [(z, 100 * n / (_QUANTILES - 1)) for n, z in enumerate(by_step[max(by_step)])]
+            for run, by_step in self._z_quantiles.items()
+        }
         if not lines:
             return []
         x, y = linear_axis([z for points in lines.values() for z, _ in points]), linear_axis([0, 100])
@@ -102,15 +101,14 @@ class Charts:
 
     def z_by_run(self) -> list[Chart]:
         charts = []
-        for run in self._runs:
-            if quantiles := _z_quantiles(run):
-                p5, p25, median, p75, p95 = (
-                    self._pooled({step: [values[n]] for step, values in quantiles.items()}, fmean)
-                    for n in (1, 5, 10, 15, 19)
-                )
-                y, bands = linear_axis([z for _, z in p5 + p95]), [p5 + p95[::-1], p25 + p75[::-1]]
-                note = "median z, 25-75% and 5-95%"
-                charts.append(Chart(run.name, note, self._steps, y, {run: median}, bands=bands))
+        for run, by_step in self._z_quantiles.items():
+            p5, p25, median, p75, p95 = (
+                self._pooled({step: [values[n]] for step, values in by_step.items()}, fmean)
+                for n in (1, 5, 10, 15, 19)
+            )
+            y, bands = linear_axis([z for _, z in p5 + p95]), [p5 + p95[::-1], p25 + p75[::-1]]
+            note = "median z, 25-75% and 5-95%"
+            charts.append(Chart(run.name, note, self._steps, y, {run: median}, bands=bands))
         return charts
 
     def _lines(self, key: str, combine: Combine, runs: Sequence[Run]) -> dict[Run, Points]:

@@ -1,8 +1,11 @@
 """Each run's accuracy against the first's: a paired bootstrap over problems."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,81 +31,71 @@ class Difference:
 class Comparison:
     run: Run
     evaluation: Evaluation
-    baseline: Evaluation
-    benchmarks: dict[str, Difference]
-    mean: Difference
-    caveats: list[str]
+    baseline: Evaluation  # the first run's
+
+    def obstacle(self) -> str:
+        """Why it can give no figure, if so."""
+        ours, theirs, keys = self.evaluation, self.baseline, list(_CONDITIONS)
+        if ours.grader != theirs.grader:  # one name has had two graders, and one grader two names
+            keys.insert(0, "reward" if ours.reward != theirs.reward else "grader")
+        pairs = ((key, getattr(ours, key), getattr(theirs, key)) for key in keys)
+        if changed := [f"{key} {own!r}, not {other!r}" for key, own, other in pairs if own != other]:
+            return f"it was evaluated with {', and '.join(changed)}"
+        return "" if self.gains else "the evaluations share no problem under one benchmark's name"
+
+    @cached_property
+    def gains(self) -> dict[str, list[float]]:
+        """By benchmark, the gain in accuracy on each problem that both have."""
+        ours, theirs, gains = self.evaluation, self.baseline, {}
+        for name, benchmark in theirs.benchmarks.items():
+            after = ours.benchmarks[name].right if name in ours.benchmarks else {}
+            # One division, so that equal gains are equal floats.
+            gains[name] = [
+                (after[problem] * theirs.samples - before * ours.samples) / (theirs.samples * ours.samples)
+                for problem, before in benchmark.right.items()
+                if problem in after
+            ]
+        return {name: values for name, values in gains.items() if values}
+
+    @cached_property
+    def mean(self) -> Difference:
+        return _difference(list(self.gains.values()))
+
+    def on(self, benchmark: str) -> Difference:
+        return _difference([self.gains[benchmark]])
+
+    def caveats(self) -> Iterator[str]:
+        both = ours, theirs = self.evaluation, self.baseline
+        if None not in (ours.step, theirs.step) and ours.step != theirs.step:
+            yield f"step {ours.step} against step {theirs.step}"
+        if ours.suite != theirs.suite:
+            own, other = (sum(len(b.right) for b in each.benchmarks.values()) for each in both)
+            yield f"not the same suite: {self.mean.problems:,} problems in common, of {own:,} and {other:,}"
+        if ours.samples != theirs.samples:
+            yield f"{ours.samples} samples a problem against {theirs.samples}"
+        if any(each.benchmarks[name].ungraded for each in both for name in self.gains):
+            yield "grading failed for some responses, which count as wrong"
 
 
-@dataclass(frozen=True)
-class Comparisons:
-    made: list[Comparison] = field(default_factory=list)
-    refused: dict[Run, str] = field(default_factory=dict)  # with the reason
-
-    def by_baseline(self) -> list[list[Comparison]]:
-        suites = dict.fromkeys(each.baseline.suite for each in self.made)
-        return [[each for each in self.made if each.baseline.suite == suite] for suite in suites]
+class Comparisons(NamedTuple):
+    made: list[Comparison]
+    refused: dict[Run, str]  # with the reason
 
 
 def compare(runs: Sequence[Run]) -> Comparisons:
     """The newest evaluations of each suite that both runs have, or else the newest comparable pair."""
-    comparisons, (first, *others) = Comparisons(), runs
+    (first, *others), made, refused = runs, [], {}
     for run in others:
-        pairs = [(a, b) for a in first.newest_by_suite().values() for b in run.newest_by_suite().values()]
-        pairs.sort(key=lambda pair: (pair[1].step or 0, pair[0].step or 0), reverse=True)
-        usable = [pair for pair in pairs if not _obstacle(*pair)]
-        chosen = [(a, b) for a, b in usable if a.suite == b.suite] or usable[:1]
-        comparisons.made.extend(_comparison(run, *pair) for pair in chosen)
+        newest = product(first.newest_by_suite().values(), run.newest_by_suite().values())
+        pairs = [Comparison(run, evaluation, baseline) for baseline, evaluation in newest]
+        pairs.sort(key=lambda each: (each.evaluation.step or 0, each.baseline.step or 0), reverse=True)
+        usable = [each for each in pairs if not each.obstacle()]
+        made += [each for each in usable if each.evaluation.suite == each.baseline.suite] or usable[:1]
         if not pairs:
-            comparisons.refused[run] = f"{first.name if run.evaluations else 'it'} has no finished evaluation"
-        elif not chosen:
-            comparisons.refused[run] = _obstacle(*pairs[0])
-    return comparisons
-
-
-def _obstacle(baseline: Evaluation, other: Evaluation) -> str:
-    # One name has had two graders, and one grader two names.
-    grading = ("reward" if other.reward != baseline.reward else "grader",) * (other.grader != baseline.grader)
-    changed = [
-        f"{key} {getattr(other, key)!r}, not {getattr(baseline, key)!r}"
-        for key in (*grading, *_CONDITIONS)
-        if getattr(other, key) != getattr(baseline, key)
-    ]
-    if changed:
-        return f"it was evaluated with {', and '.join(changed)}"
-    return "" if _gains(baseline, other) else "the evaluations share no problem under one benchmark's name"
-
-
-def _gains(baseline: Evaluation, other: Evaluation) -> dict[str, list[float]]:
-    """By benchmark, the gain in accuracy on each problem that both have."""
-    gains = {}
-    for name, benchmark in baseline.benchmarks.items():
-        after = other.benchmarks[name].right if name in other.benchmarks else {}
-        # One division, so that equal gains are equal floats.
-        gains[name] = [
-            (after[problem] * baseline.samples - before * other.samples) / (baseline.samples * other.samples)
-            for problem, before in benchmark.right.items()
-            if problem in after
-        ]
-    return {name: values for name, values in gains.items() if values}
-
-
-def _comparison(run: Run, baseline: Evaluation, other: Evaluation) -> Comparison:
-    gains = _gains(baseline, other)
-    mean, caveats = _difference(list(gains.values())), []
-    if None not in (baseline.step, other.step) and baseline.step != other.step:
-        caveats.append(f"step {other.step} against step {baseline.step}")
-    if baseline.suite != other.suite:
-        mine, theirs = (sum(len(b.right) for b in each.benchmarks.values()) for each in (other, baseline))
-        caveats.append(
-            f"not the same suite: {mean.problems:,} problems in common, of {mine:,} and {theirs:,}"
-        )
-    if baseline.samples != other.samples:
-        caveats.append(f"{other.samples} samples a problem against {baseline.samples}")
-    if any(each.benchmarks[name].ungraded for each in (baseline, other) for name in gains):
-        caveats.append("grading failed for some responses, which count as wrong")
-    benchmarks = {name: _difference([values]) for name, values in gains.items()}
-    return Comparison(run, other, baseline, benchmarks, mean, caveats)
+            refused[run] = f"{first.name if run.evaluations else 'it'} has no finished evaluation"
+        elif not usable:
+            refused[run] = pairs[0].obstacle()
+    return Comparisons(made, refused)
 
 
 def _difference(gains: list[list[float]]) -> Difference:

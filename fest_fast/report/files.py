@@ -3,14 +3,12 @@
 import gzip
 import json
 import mmap
-import os
-import shutil
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -45,43 +43,32 @@ def reading(path: Path, place: str = "") -> Iterator[None]:
 
 def records(path: Path, kind: type[R], backwards: bool = False) -> Iterator[R]:
     """One a line, read only as they are asked for. A last line that is half written is left out."""
-    with reading(path), _plain(path) as file:
-        if not file.seek(0, os.SEEK_END):
-            return
-        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    with content:
-        for number, line in enumerate(
-            _from_the_end(content) if backwards else iter(content.readline, b""), 1
-        ):
-            if line.strip() and not _half_written(line):
-                with reading(path, f", row {number}" + " from the end" * backwards):
-                    record = kind.model_validate(json.loads(line))
-                yield record
+    with reading(path):
+        content = _content(path)
+    lines = _lines_from_the_end(content) if backwards else (x[0] for x in re.finditer(rb".*\n|.+", content))
+    for number, line in enumerate(lines, 1):
+        with reading(path, f", row {number} from the end" if backwards else f", row {number}"):
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError):
+                if line.strip() and line.endswith(b"\n"):
+                    raise
+                continue
+            record = kind.model_validate(row)
+        yield record
 
 
-@contextmanager
-def _plain(path: Path) -> Iterator[IO[bytes]]:
-    """A compressed file is unpacked to the disk, since it may be large and is read from both ends."""
-    with TemporaryFile() if path.suffix == ".gz" else path.open("rb") as file:
+def _content(path: Path) -> bytes | mmap.mmap:
+    """An evaluation's responses may take gigabytes, so a file is mapped. Only one step's are compressed."""
+    with path.open("rb") as file:
         if path.suffix == ".gz":
-            with gzip.open(path) as packed:
-                shutil.copyfileobj(packed, file)
-        yield file
+            return gzip.decompress(file.read())
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.peek(1) else b""
 
 
-def _from_the_end(content: mmap.mmap) -> Iterator[bytes]:
+def _lines_from_the_end(content: bytes | mmap.mmap) -> Iterator[bytes]:
     end = len(content)
     while end:
         start = content.rfind(b"\n", 0, end - 1) + 1
         yield content[start:end]
         end = start
-
-
-def _half_written(line: bytes) -> bool:
-    if line.endswith(b"\n"):
-        return False
-    try:
-        json.loads(line)
-    except (ValueError, RecursionError):
-        return True
-    return False

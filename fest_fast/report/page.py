@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Sequence
+from functools import cache
 from hashlib import sha256
 from typing import Any
 
@@ -9,37 +10,38 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from markupsafe import Markup
 
 from ..terminal import printable
-from . import tables, wording
+from . import wording
 from .axes import linear_axis
 from .charts import Charts
 from .comparison import Comparisons
-from .palette import PHASE_COLOURS, strokes
+from .recipes import seed_groups, split_settings
 from .runs import Run
 from .samples import abridged, sample_groups
 
 
 def render(runs: Sequence[Run], comparisons: Comparisons) -> str:
     environment = _environment()
-    style = environment.get_template("style.css").render(strokes=strokes(runs), phase_colours=PHASE_COLOURS)
-    differing, shared = tables.split_settings(runs)
-    timings = tables.timings(runs)
+    style = environment.get_template("style.css").render(runs=runs, seed_groups=seed_groups(runs))
+    differing, shared = split_settings(runs)
+    timings = {run: run.seconds_by_phase() for run in runs if run.total("seconds")}
+    phases = dict.fromkeys(phase for timing in timings.values() for phase in timing)
     differences = [each.mean for each in comparisons.made]
     return environment.get_template("page.html").render(
         style=Markup(style),  # it holds nothing from a run but its number
         style_hash=Markup(b64encode(sha256(style.encode()).digest()).decode()),
         runs=runs,
-        overviews={run: tables.overview(run) for run in runs},
         charts=Charts(runs),
         comparisons=comparisons,
         difference_axis=linear_axis([0, *(end for d in differences for end in d.interval or [d.mean])]),
         timings=timings,
-        phases=tables.phase_names(timings),
+        phases=sorted(phases, key=lambda phase: phase == "other"),
         differing=differing,
         shared=shared,
         samples={run: sample_groups(run) for run in runs},
     )
 
 
+@cache
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("fest_fast.report"),

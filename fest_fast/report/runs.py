@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import isfinite
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from pydantic import ConfigDict, PositiveInt
@@ -36,6 +37,10 @@ class Run:
     unfinished_evaluations: list[str] = field(default_factory=list)
     trained: bool = False
 
+    @property
+    def last_step(self) -> int:
+        return max(self.metrics, default=0)
+
     def logged(self, key: str) -> dict[int, list[float]]:
         """The finite numbers under `key`, for each step that has any."""
         found = {}
@@ -43,10 +48,33 @@ class Run:
             value = row.get(key)
             numbers = [n for n in (value if isinstance(value, list) else [value]) if n is not None]
             if any(type(number) not in (int, float) for number in numbers):
-                raise InputError(f"{self.folder / 'metrics.jsonl'}, step {step}: {key} is not a number")
+                raise self._not_a_number(step, key)
             if finite := list(filter(isfinite, numbers)):
                 found[step] = finite
         return found
+
+    @property
+    def last_evaluation(self) -> Evaluation | None:
+        return next(reversed(self.tracked_evaluations()), None)
+
+    def total(self, key: str) -> float:
+        return sum(map(sum, self.logged(key).values()))
+
+    def late_reward(self) -> float | None:
+        """Over the last tenth of its steps."""
+        last, logged = self.last_step, self.logged("reward")
+        rewards = [values[0] for step, values in logged.items() if 10 * step > 9 * last]
+        return fmean(rewards) if rewards else None
+
+    @property
+    def seconds_a_step(self) -> float:
+        return self.total("seconds") / len(self.metrics)
+
+    def seconds_by_phase(self) -> dict[str, float]:
+        """Means over the steps. What no phase accounts for is "other"."""
+        totals = {key.removeprefix("seconds/"): self.total(key) for key in self.metric_keys("seconds/")}
+        totals["other"] = totals.get("other", 0) + max(self.total("seconds") - sum(totals.values()), 0)
+        return {phase: total / len(self.metrics) for phase, total in totals.items()}
 
     def warnings(self) -> list[str]:
         """Those that the trainer gave, from the same metrics."""
@@ -55,9 +83,7 @@ class Run:
             try:
                 health.note({"step": step, **row})
             except TypeError:
-                raise InputError(
-                    f"{self.folder / 'metrics.jsonl'}, step {step}: a value is not a number"
-                ) from None
+                raise self._not_a_number(step, "a value") from None
         return [text.removeprefix("warning: ") for text in health.warnings.values()]
 
     def metric_keys(self, prefix: str) -> list[str]:
@@ -71,6 +97,9 @@ class Run:
         in_training = [each for each in self.evaluations if each.folder.name.isdecimal()]
         suites = {each.suite for each in in_training or self.evaluations[-1:]}
         return [each for each in self.evaluations if each.suite in suites]
+
+    def _not_a_number(self, step: int, what: str) -> InputError:
+        return InputError(f"{self.folder / 'metrics.jsonl'}, step {step}: {what} is not a number")
 
 
 def read_runs(arguments: Sequence[str]) -> list[Run]:

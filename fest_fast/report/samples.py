@@ -54,7 +54,7 @@ def sample_groups(run: Run) -> dict[str, list[Group]]:
     }
     for evaluation in run.evaluations[-1:]:
         if (path := evaluation.folder / "responses.jsonl").exists():
-            heading = "Evaluation" + f" at step {evaluation.step}" * (evaluation.step is not None)
+            heading = "Evaluation" if evaluation.step is None else f"Evaluation at step {evaluation.step}"
             found[heading] = _groups_at_the_ends(path, Response, evaluation.right_at)
     return {heading: groups for heading, groups in found.items() if groups}
 

@@ -28,8 +28,8 @@ def bounds(difference: Difference) -> str:
 
 def comparison_lines(comparisons: Comparisons, first: str) -> list[str]:
     lines = [
-        f"  {each.run.name}: {points(each.mean.mean)} ({bounds(each.mean)}) on {', '.join(each.benchmarks)}"
-        + "".join(f"; {caveat}" for caveat in each.caveats)
+        f"  {each.run.name}: {points(each.mean.mean)} ({bounds(each.mean)}) on {', '.join(each.gains)}"
+        + "".join(f"; {caveat}" for caveat in each.caveats())
         for each in comparisons.made
     ]
     lines += [f"  {run.name}: not comparable: {reason}" for run, reason in comparisons.refused.items()]

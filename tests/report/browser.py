@@ -18,13 +18,14 @@ _ROWS = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent.tri
 
 
 class Page:
-    def __init__(self, tab, path):
-        self.tab, self.url, self.complaints, self.requests = tab, path.as_uri(), [], []
+    """One tab for all tests, since a new one takes longer than most of them."""
+
+    def __init__(self, tab):
+        self.tab, self.complaints, self.requests = tab, [], []
         tab.set_default_timeout(10_000)
         tab.on("console", lambda message: self.complaints.append(message.text))
         tab.on("pageerror", lambda error: self.complaints.append(str(error)))
         tab.on("request", lambda request: self.requests.append(request.url))
-        tab.goto(self.url)
 
     def texts(self, selector):
         return self.tab.locator(selector).all_text_contents()

@@ -1,19 +1,30 @@
+"""The difference in accuracy, as the command prints it and the page shows it."""
+
 import numpy as np
 import pytest
 from pytest import approx
 
-from fest_fast.report.comparison import compare
-from fest_fast.report.runs import read_runs
+from fest_fast.cli import main
 
 from .folders import write_evaluation, write_run
 
 
-def compared(tmp_path, first, second, **changes):
-    folders = write_evaluation(tmp_path / "a", first), write_evaluation(tmp_path / "b", second, **changes)
-    return compare(read_runs(list(map(str, folders))))
+@pytest.fixture
+def printed(tmp_path, capsys):
+    """The command's lines about each run after the first."""
+
+    def report(*folders):
+        assert main(["report", *map(str, folders), "--out", str(tmp_path / "report.html")]) == 0
+        return [line.strip() for line in capsys.readouterr().out.splitlines()[1:-1]]
+
+    return report
 
 
-def test_the_interval_is_that_of_a_plain_paired_bootstrap(tmp_path):
+def pair(tmp_path, first, second, **changes):
+    return write_evaluation(tmp_path / "a", first), write_evaluation(tmp_path / "b", second, **changes)
+
+
+def test_the_interval_is_that_of_a_plain_paired_bootstrap(show, tmp_path):
     generator = np.random.default_rng(1)
     before = {"small": generator.integers(0, 5, 30), "large": generator.integers(0, 5, 300)}
     after = {
@@ -23,25 +34,27 @@ def test_the_interval_is_that_of_a_plain_paired_bootstrap(tmp_path):
     shuffled = {
         name: {f"p{n}": int(r[n]) for n in generator.permutation(len(r))} for name, r in after.items()
     }
-    (found,) = compared(tmp_path, {name: right.tolist() for name, right in before.items()}, shuffled).made
+    page = show(*pair(tmp_path, {name: right.tolist() for name, right in before.items()}, shuffled))
 
-    gains = {name: (after[name] - before[name]) / 4 for name in before}
+    def assert_shown(column, mean, draws, points):
+        shown, low, _, high = page.table("difference")["b"][column].split()
+        assert shown == f"{mean:+.1f}"
+        assert [float(low), float(high)] == approx(np.quantile(draws, [0.025, 0.975]), abs=points)
+
+    gains = {name: 100 * (after[name] - before[name]) / 4 for name in before}
     draws = {name: generator.choice(gain, (20_000, len(gain))).mean(1) for name, gain in gains.items()}
     for name, gain in gains.items():
-        assert found.benchmarks[name].mean == approx(gain.mean())
-        assert found.benchmarks[name].interval == approx(np.quantile(draws[name], [0.025, 0.975]), abs=0.01)
-    assert found.mean.mean == approx((gains["small"].mean() + gains["large"].mean()) / 2)
-    assert found.mean.interval == approx(np.quantile(sum(draws.values()) / 2, [0.025, 0.975]), abs=0.003)
-    assert found.caveats == []
+        assert_shown(name, gain.mean(), draws[name], points=1)
+    mean = (gains["small"].mean() + gains["large"].mean()) / 2
+    assert_shown("unweighted mean", mean, sum(draws.values()) / 2, points=0.3)
+    assert page.texts(".caveat") == []
 
 
-def test_only_problems_that_both_have_count(tmp_path):
-    first = {"sums": {"x": 4, "y": 1, "z": 2}, "only here": [4]}
-    (found,) = compared(tmp_path, first, {"sums": {"y": 8, "z": 4, "w": 0}}, samples=8, suite="other").made
-    assert (list(found.benchmarks), found.mean.problems, found.mean.mean) == (["sums"], 2, (0.75 + 0) / 2)
-    assert found.caveats == [
-        "not the same suite: 2 problems in common, of 3 and 4",
-        "8 samples a problem against 4",
+def test_only_problems_that_both_have_count(printed, tmp_path):
+    first, second = {"sums": {"x": 4, "y": 1, "z": 2}, "only here": [4]}, {"sums": {"y": 8, "z": 4, "w": 0}}
+    assert printed(*pair(tmp_path, first, second, samples=8, suite="other")) == [
+        "b: +37.5 (+0.0 to +75.0) on sums; not the same suite: 2 problems in common, of 3 and 4; "
+        "8 samples a problem against 4"
     ]
 
 
@@ -50,39 +63,33 @@ def test_only_problems_that_both_have_count(tmp_path):
     [
         ({"sums": [1]}, {"max_tokens": 9}, "max_tokens 9, not 64"),
         ({"sums": [1]}, {"reward": "math-strict"}, "reward 'math-strict', not 'math'"),
+        ({"sums": [1]}, {"grader": "math v2"}, "it was evaluated with grader 'math v2', not 'math-verify'"),
         ({"sums": [1]}, {"system_prompt": "Think."}, "system_prompt 'Think.', not ''"),
         ({"exam": [1]}, {}, "share no problem"),
         ({"sums": {"another": 1}}, {}, "share no problem"),
     ],
 )
-def test_unlike_evaluations_give_no_figure(tmp_path, second, changes, reason):
-    comparisons = compared(tmp_path, {"sums": [0]}, second, suite="other", **changes)
-    (given,) = comparisons.refused.values()
-    assert reason in given and not comparisons.made
+def test_unlike_evaluations_give_no_figure(printed, tmp_path, second, changes, reason):
+    (line,) = printed(*pair(tmp_path, {"sums": [0]}, second, suite="other", **changes))
+    assert line.startswith("b: not comparable: ") and reason in line
 
 
-def test_each_shared_suite_is_compared_at_its_newest(tmp_path):
+def test_each_shared_suite_is_compared_at_its_newest(show, tmp_path):
     first, second, bare = (write_run(tmp_path / name) for name in "abc")
     for run, step, right in ((first, 9, 4), (first, 10, 1), (second, 0, 0), (second, 5, 2)):
         write_evaluation(run / f"evals/{step}", {"sums": [right]})
     for run, right in ((first, 4), (second, 0)):
         write_evaluation(run / "evals/5-hash", {"sums": [right], "exam": [right]}, suite="full")
-    comparisons = compare(read_runs([str(first), str(second), str(bare)]))
-    assert [(each.mean.mean, each.caveats) for (each,) in comparisons.by_baseline()] == [
-        (0.25, ["step 5 against step 10"]),
-        (-1, []),
+    page = show(first, second, bare)
+    assert page.rows("difference") == [
+        ["run", "sums", ""],
+        ["b step 5 against step 10", "+25.0 all problems alike", ""],
+        ["run", "sums", "exam", "unweighted mean", ""],
+        ["b", *["-100.0 all problems alike"] * 3, ""],
     ]
-    assert list(comparisons.refused.values()) == ["it has no finished evaluation"]
+    assert page.texts("#difference .warning") == ["c is not comparable: it has no finished evaluation."]
 
 
-@pytest.mark.parametrize(
-    ("changes", "reason"),
-    [
-        ({"grader": "math v2"}, "it was evaluated with grader 'math v2', not 'math-verify'"),
-        ({"reward": "math-verify", "grader": "math-verify"}, None),
-    ],
-)
-def test_a_releases_math_is_paired_with_math_verify_and_not_with_todays(tmp_path, changes, reason):
-    comparisons = compared(tmp_path, {"sums": [0]}, {"sums": [1]}, suite="other", **changes)
-    assert list(comparisons.refused.values()) == [reason] * bool(reason)
-    assert len(comparisons.made) == (not reason)
+def test_math_with_no_recorded_grader_is_paired_with_math_verify(printed, tmp_path):
+    folders = pair(tmp_path, {"sums": [0]}, {"sums": [1]}, reward="math-verify", grader="math-verify")
+    assert printed(*folders) == ["b: +25.0 (all problems alike) on sums"]

@@ -1,5 +1,6 @@
 """What is read from the folders, and what is refused."""
 
+import gzip
 import subprocess
 import sys
 
@@ -9,8 +10,6 @@ from hypothesis import strategies as st
 
 from fest_fast.cli import main
 from fest_fast.report.axes import linear_axis, log_axis
-from fest_fast.report.runs import read_runs
-from fest_fast.report.samples import abridged, sample_groups
 from tests.trainer.runs import ENVIRONMENT
 
 from .folders import rollout_group, write_evaluation, write_lines, write_run
@@ -38,17 +37,17 @@ def test_it_writes_the_page_without_torch(tmp_path):
     assert (tmp_path / "report.html").read_text().startswith("<!doctype html>")
 
 
-def test_names_are_short_and_distinct(tmp_path, monkeypatch):
+def test_names_are_short_and_distinct(show, tmp_path, monkeypatch):
     for name in ("a/run", "b/run", "b/other"):
         write_run(tmp_path / name)
     write_evaluation(tmp_path / "a/run/evals/0", {"sums": [1]})
     monkeypatch.chdir(tmp_path / "b/other")
-    runs = read_runs([".", "../../a/run/", "../run", str(tmp_path / "b/other"), "../../a/run/evals/0"])
-    assert [run.name for run in runs] == ["b/other", "a/run", "b/run", "a/run/evals/0"]
-    assert [run.name for run in read_runs([".", "../run"])] == ["other", "run"]
+    page = show(".", "../../a/run/", "../run", tmp_path / "b/other", "../../a/run/evals/0")
+    assert page.texts(".legend span") == ["b/other", "a/run", "b/run", "a/run/evals/0"]
+    assert show(".", "../run").texts(".legend span") == ["other", "run"]
 
 
-def test_only_the_ends_of_the_first_and_last_rollout_files_are_read(tmp_path):
+def test_only_the_ends_of_the_first_and_last_rollout_files_are_read(show, tmp_path):
     run = write_run(tmp_path / "run")
     for step in (2, 10):
         rows = [
@@ -61,23 +60,20 @@ def test_only_the_ends_of_the_first_and_last_rollout_files_are_read(tmp_path):
         rows[14] = "not a rollout"
         write_lines(run / f"rollouts/{step}.jsonl", rows)
     (run / "rollouts/9.jsonl").write_text("not JSON\n")
-    found = sample_groups(*read_runs([str(run)]))
-    assert {heading: [group.first.prompt for group in groups] for heading, groups in found.items()} == {
-        "Step 2": ["2.0", "2.1", "2.5", "2.6"],
-        "Step 10": ["10.0", "10.1", "10.5", "10.6"],
-    }
-    for group in found["Step 10"]:
-        assert (group.right, group.size, [line.response for line in group.shown]) == (
-            2,
-            4,
-            ["right", "wrong"],
-        )
+    plain = run / "rollouts/10.jsonl"
+    plain.with_suffix(".jsonl.gz").write_bytes(gzip.compress(plain.read_bytes() + b'\n{"half writ'))
+    plain.unlink()
+    page, prompts = show(run), [f"{step}.{n}" for step in (2, 10) for n in (0, 1, 5, 6)]
+    assert page.texts("#samples h3") == ["Step 2", "Step 10"]
+    assert page.texts("pre") == [text for prompt in prompts for text in (prompt, "7", "right", "wrong")]
+    assert page.texts("#samples h4")[::4] == ["problems · 2 of 4 right"] * 8
 
 
-def test_a_long_response_keeps_its_answer():
-    start, left_out, end = abridged(text := "First, " + "so " * 9000 + r"\boxed{7}")
-    assert start.startswith("First") and end.endswith(r"\boxed{7}")
-    assert len(start + end) == len(text) - left_out < 2000
+def test_a_long_response_keeps_its_answer(show, tmp_path):
+    run, text = write_run(tmp_path / "run"), "First, " + "so " * 9000 + r"\boxed{7}"
+    write_lines(run / "rollouts/1.jsonl", rollout_group(0, {text: 1}))
+    left_out = f"{len(text) - 1600:,} characters left out"
+    assert show(run).texts(".response pre") == [text[:800] + left_out + text[-800:]]
 
 
 @given(st.lists(st.floats(-(2.0**120), 2.0**120, width=32), min_size=1))
@@ -102,6 +98,7 @@ def test_an_axis_holds_any_values_under_distinct_labels(values):
         ("evals/1/results.json", b"[]", ": Input should be"),
         ("evals/1/results.json", b'{"format": 2}', ": format: Input should be 1"),
         ("rollouts/1.jsonl", b'{"stream": "demos", "group": 0, "answer": 7}\n', ", row 1: answer: Input"),
+        ("rollouts/1.jsonl.gz", gzip.compress(b"{}\n" * 9, mtime=0)[:-9], " is damaged"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, capsys, name, content, cause):

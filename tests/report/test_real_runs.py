@@ -8,7 +8,9 @@ from tests.trainer.runs import json_lines
 
 from .browser import assert_line
 
-EVALUATED = "--eval.every 2 --eval.samples 4 --log.term_grad_norms true --log.tensorboard false"
+EVALUATED = (
+    "--eval.every 2 --eval.samples 4 --checkpoint.every 0 --log.term_grad_norms true --log.tensorboard false"
+)
 
 
 def results(folder):
