@@ -1,7 +1,7 @@
 """The one loop above an engine, for training and evaluation: it makes groups, and ends their responses."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ from ..progress import progress
 from ..recipe.schema import RolloutSettings
 from ..records import Rollout
 from .engine import Engine, Output, Request
+
+_Running = dict[str, tuple[Request, Rollout, int]]  # by name: a request, its rollout, and its group's place
 
 
 class GroupRequest(NamedTuple):
@@ -50,7 +52,7 @@ class SamplingLoop:
         groups = [[Rollout(x.prompt, [], cut_off=True) for _ in range(settings.group_size)] for x in requests]
         unfinished = [settings.group_size] * len(groups)
         with self.engine.awake(settings, top_p, [(x.prompt, draft) for x in requests for draft in x.drafts]):
-            running = {}
+            running: _Running = {}
             for place, group in enumerate(groups):
                 added = self._first_requests(requests[place], place, seed, settings)
                 running |= {x.name: (x, rollout, place) for x, rollout in zip(added, group, strict=True)}
@@ -74,7 +76,7 @@ class SamplingLoop:
             requests.append(Request(f"{number:06}", asked.prompt, limit, seed + number, seeds, logprobs))
         return requests
 
-    def _run(self, running: dict[str, tuple[Request, Rollout, int]], max_tokens: int) -> Iterator[int]:
+    def _run(self, running: _Running, max_tokens: int) -> Iterator[int]:
         """Gives the place of a rollout's group as that rollout ends. It may take several requests in turn."""
         while running:
             progress.beat()
@@ -86,9 +88,11 @@ class SamplingLoop:
                 if rollout.cut_off and request.logprobs is not None and request.max_tokens < max_tokens:
                     # The rest, without log-probs. vLLM's noise depends on the seed and the position alone,
                     # so the response goes on unchanged.
-                    request = _continued(request, rollout, max_tokens)
-                    running[request.name] = request, rollout, place
-                    self.engine.add([request])
+                    name, left = f"{request.name}-rest", max_tokens - len(rollout.response)
+                    prompt = rollout.prompt + rollout.response
+                    rest = Request(name, prompt, left, request.seed, request.seeds, logprobs=None)
+                    running[name] = rest, rollout, place
+                    self.engine.add([rest])
                 else:
                     yield place
 
@@ -118,13 +122,6 @@ class SamplingLoop:
         if request.logprobs is not None:
             rollout.engine_logprobs = torch.from_numpy(np.array(request.logprobs[:length], np.float32))
         return True
-
-
-def _continued(request: Request, rollout: Rollout, max_tokens: int) -> Request:
-    prompt, left = rollout.prompt + rollout.response, max_tokens - len(rollout.response)
-    return replace(
-        request, name=f"{request.name}-rest", prompt=prompt, max_tokens=left, logprobs=None, ids=[]
-    )
 
 
 def engine_seed(*sources: int) -> int:

@@ -20,6 +20,7 @@ STOPS = [EOS, OTHER_EOS, 20, 21]
 PROMPTS = [[0, 3, 4, 5, 6, 7, 8], [0, 7, 12], [0, 9], [5, 5, 5, 6], [9] * 12]
 REQUESTS = [GroupRequest(prompt, logprob_tokens=14) for prompt in PROMPTS]
 SETTINGS = RolloutSettings(group_size=3, batch_size=7, max_tokens=14, temperature=0.7)
+QUICK = "--steps 2 --checkpoint.every 0 --log.tensorboard false"
 FAMILIES = {
     "llama": {},
     "qwen3_moe": {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 16},
@@ -52,7 +53,11 @@ def shapes_run(model):
     return shapes
 
 
-@pytest.mark.parametrize("rounds", [1, 4])
+def slow_but(quick, cases):
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
+@pytest.mark.parametrize("rounds", slow_but([4], [1, 4]))
 @pytest.mark.parametrize("family", FAMILIES | UNPADDED)
 def test_logprobs_are_those_of_the_models_own_forward(family, rounds, monkeypatch):
     monkeypatch.setitem(ROUNDS_PER_LOOK, DEVICE, rounds)
@@ -83,7 +88,7 @@ def test_a_model_with_no_miniature_gets_its_own_forward_pass_for_each_token(monk
     assert_own_logprobs(model, engine)
 
 
-@pytest.mark.parametrize("family", UNPADDED)
+@pytest.mark.parametrize("family", slow_but(["bart"], UNPADDED))
 def test_eval_gives_the_models_own_tokens_beside_longer_prompts(workshop, tmp_path, capsys, family):
     folder = save_tiny(tmp_path / "model", family, **UNPADDED[family])
     flags = {"engine": "transformers", "temperature": 0, "max_tokens": 6, "model.dtype": "float32"}
@@ -185,7 +190,9 @@ def test_the_recipe_alone_decides_sampling():
 
 
 def test_engine_and_trainer_agree_at_a_low_temperature_with_padded_batches(workshop):
-    metrics = json_lines(workshop.train("--rollout.temperature 0.6 --rollout.batch_size 7") / "metrics.jsonl")
+    metrics = json_lines(
+        workshop.train(QUICK, "--rollout.temperature 0.6 --rollout.batch_size 7") / "metrics.jsonl"
+    )
     assert all(0 <= line["logprob_gap"] < 1e-5 for line in metrics)
 
 
@@ -194,12 +201,14 @@ def test_seeds_steps_and_groups_get_different_rollouts(workshop):
     groups = []
     for seed in (0, 1):
         rows = (
-            workshop.train(f"--method grpo --optim.lr 0 --optim.final_lr 0 --seed {seed}", out=f"{seed}")
+            workshop.train(
+                QUICK, f"--method grpo --optim.lr 0 --optim.final_lr 0 --seed {seed}", out=f"{seed}"
+            )
             / "rollouts"
         )
         responses = [tuple(row["response_ids"]) for path in rows.iterdir() for row in json_lines(path)]
         groups += [tuple(responses[start : start + 3]) for start in range(0, len(responses), 3)]
-    assert len(set(groups)) == len(groups) == 24
+    assert len(set(groups)) == len(groups) == 16
 
 
 def test_an_engine_with_stale_weights_stops_the_run(workshop, capsys, monkeypatch):
@@ -213,7 +222,7 @@ def test_an_engine_with_stale_weights_stops_the_run(workshop, capsys, monkeypatc
     assert len(json_lines(workshop.folder / "run/metrics.jsonl")) == 1
 
 
-@pytest.mark.parametrize("method", ["fest-grpo", "luffy"])
+@pytest.mark.parametrize("method", slow_but(["fest-grpo"], ["fest-grpo", "luffy"]))
 def test_importance_weights_correct_for_an_engine_that_differs(workshop, monkeypatch, method):
     real = SamplingLoop.sample
 
@@ -221,5 +230,5 @@ def test_importance_weights_correct_for_an_engine_that_differs(workshop, monkeyp
         return real(loop, requests, seed, replace(settings, temperature=2.0), **more)
 
     monkeypatch.setattr(SamplingLoop, "sample", hotter)
-    run = workshop.train(f"--method {method} --loss.importance_cap 1.1 --rollout.max_logprob_gap inf")
+    run = workshop.train(QUICK, f"--method {method} --loss.importance_cap 1.1 --rollout.max_logprob_gap inf")
     assert all(line["logprob_gap"] > 0.1 for line in assert_replays(run))
