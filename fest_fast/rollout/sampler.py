@@ -3,7 +3,7 @@
 from array import array
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -20,9 +20,6 @@ from .history import History
 from .loop import GroupRequest, SamplingLoop, engine_seed
 
 _RESAMPLING = 2  # keeps these seeds apart from an evaluation's
-# A rollout for another rank: its ids, whether it was cut off, and the engine's log-probs. Pickle would take
-# a list's numbers one by one.
-_Sent = tuple["array[int]", bool, np.ndarray | None]
 
 
 @dataclass
@@ -102,18 +99,35 @@ class Sampler:
         return [group(*each) for each in enumerate(sampled)]
 
     def _exchange(self, own: list[Group], prompts: list[list[Prompt]]) -> list[list[Group]]:
-        """Each rank's groups."""
+        """Each rank's groups. The ids travel as tensors."""
         if self.ranks.count == 1:
             return [own]
-        shares = self.ranks.gather([list(map(self._to_send, group.rollouts)) for group in own])
+        rollouts, ids = rollouts_of(own), array("i")
+        for rollout in rollouts:
+            ids.fromlist(rollout.response)
+        logprobs = [x.engine_logprobs.numpy() for x in rollouts if x.engine_logprobs is not None]
+        sent = (
+            np.array([len(rollout.response) for rollout in rollouts], np.int64),
+            np.asarray(ids),
+            np.concatenate(logprobs) if logprobs and self._needs_logprobs else np.empty(0, np.float32),
+        )
+        received = zip(prompts, *map(self.ranks.gather_array, sent), strict=True)
         return [
-            own if rank == self.ranks.rank else list(map(_received, prompts[rank], share))
-            for rank, share in enumerate(shares)
+            own if rank == self.ranks.rank else self._unpacked(*each) for rank, each in enumerate(received)
         ]
 
-    def _to_send(self, rollout: Rollout) -> _Sent:
-        logprobs = rollout.engine_logprobs if self._needs_logprobs else None
-        return array("i", rollout.response), rollout.cut_off, None if logprobs is None else logprobs.numpy()
+    def _unpacked(
+        self, prompts: list[Prompt], lengths: np.ndarray, ids: np.ndarray, logprobs: np.ndarray
+    ) -> list[Group]:
+        pieces = zip(*(np.split(values, lengths.cumsum())[:-1] for values in (ids, logprobs)), strict=True)
+
+        def rollout(prompt: Prompt, response: list[int], values: np.ndarray) -> Rollout:
+            given = torch.from_numpy(values) if self._needs_logprobs else None
+            cut_off = not self.loop.stops.ended(response)
+            return Rollout(prompt.ids, response, cut_off=cut_off, engine_logprobs=given)
+
+        size = self.settings.group_size
+        return [Group(p, [rollout(p, x.tolist(), y) for x, y in islice(pieces, size)]) for p in prompts]
 
     @timed("grade")
     def _finish_grading(self) -> None:
@@ -128,11 +142,3 @@ class Sampler:
         if 2 * count > len(verdicts):
             message = f"grading failed for {count} of {len(verdicts)} responses, most often with: {reason}"
             self.ranks.leave_together(RunError(message))
-
-
-def _received(prompt: Prompt, sent: list[_Sent]) -> Group:
-    rollouts = []
-    for ids, cut_off, values in sent:
-        logprobs = None if values is None else torch.from_numpy(values)
-        rollouts.append(Rollout(prompt.ids, ids.tolist(), cut_off=cut_off, engine_logprobs=logprobs))
-    return Group(prompt, rollouts)
