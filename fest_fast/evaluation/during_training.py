@@ -10,7 +10,7 @@ from typing import Any
 
 from ..distributed.signals import Stop
 from ..progress import progress
-from ..rollout.engine import Engine
+from ..rollout.loop import SamplingLoop
 from ..run.atomic import discard
 from ..run.folder import BEST_RECORD
 from ..run.log import RunLog
@@ -25,7 +25,7 @@ from .task import Task
 @dataclass(frozen=True)
 class TrainingEvaluation:
     task: Task
-    engine: Engine
+    loop: SamplingLoop
     stop: Stop
     log: RunLog
     starting_weights: int  # their checksum
@@ -47,7 +47,7 @@ class TrainingEvaluation:
         folder = EvalFolder(run.evals / str(step), about)
         self.log.wait()
         is_new = ranks.on_first(partial(self._make_way, folder, step))
-        results = evaluator.run(folder, self.engine, self.stop)
+        results = evaluator.run(folder, self.loop, self.stop)
         record = {"step": step, "avg": results["mean"]["avg"], "suite": results["suite"]}
         if self.task.recipe.eval.keep_best and ranks.on_first(partial(self._is_best, record)):
             before_best()

@@ -9,7 +9,7 @@ from ..distributed.signals import Stop
 from ..errors import InputError
 from ..records import Verdict
 from ..redaction import without_message
-from ..rollout.engine import Engine, Request, engine_seed, sample_in_order
+from ..rollout.loop import GroupRequest, SamplingLoop, engine_seed
 from ..verifier.advice import failures
 from .folder import EvalFolder, Rows
 from .suite import Problem, Suite
@@ -28,7 +28,7 @@ class Evaluator:
     def run(
         self,
         folder: EvalFolder,
-        engine: Engine,
+        loop: SamplingLoop,
         stop: Stop,
         progress: Callable[[int], None] = lambda done: None,
     ) -> dict[str, Any]:
@@ -40,17 +40,17 @@ class Evaluator:
             progress(start)
             seed = engine_seed(self.suite.about["seed"], start, ranks.rank, _EVALUATION)
             asked = problems[start : start + piece]
-            answer = partial(self._answer, engine, asked[ranks.rank :: ranks.count], seed)
+            answer = partial(self._answer, loop, asked[ranks.rank :: ranks.count], seed)
             shares = ranks.gather(stop.unless_asked(answer))
             groups = [shares[place % ranks.count][place // ranks.count] for place in range(len(asked))]
             ranks.on_first(partial(folder.append, [row for group in groups for row in group]))
         progress(len(problems))
         return ranks.on_first(folder.finish)
 
-    def _answer(self, engine: Engine, problems: list[Problem], seed: int) -> list[Rows]:
-        requests = [Request(problem.prompt) for problem in problems]
-        groups = sample_in_order(engine, requests, seed, self.suite.sampling, self.suite.top_p)
-        each = [(p, n, x.ids) for p, group in zip(problems, groups, strict=True) for n, x in enumerate(group)]
+    def _answer(self, loop: SamplingLoop, problems: list[Problem], seed: int) -> list[Rows]:
+        requests = [GroupRequest(problem.prompt) for problem in problems]
+        groups = loop.sample(requests, seed, self.suite.sampling, self.suite.top_p)
+        each = [(p, n, x) for p, group in zip(problems, groups, strict=True) for n, x in enumerate(group)]
         rows = [
             {
                 "benchmark": problem.benchmark,
@@ -59,11 +59,11 @@ class Evaluator:
                 "problem": problem.example.problem,
                 **chat_column(problem.example.problem),
                 "answer": problem.example.full_answer or problem.example.answer,
-                "tokens": len(ids),
-                "cut_off": not self._codec.stop_ids.ended(ids),
-                "response_ids": ids,
+                "tokens": len(rollout.response),
+                "cut_off": rollout.cut_off,
+                "response_ids": rollout.response,
             }
-            for problem, number, ids in each
+            for problem, number, rollout in each
         ]
         graded = iter(self.graded(rows))
         return [[next(graded) for _ in group] for group in groups]

@@ -8,8 +8,3 @@ _TODAY = {"math": "math v2", "math-strict": "math-strict v2"}
 
 def todays_grader(reward: str) -> str:
     return _TODAY.get(reward, reward)
-
-
-def name_in_a_suite(reward: str) -> str:
-    """One for each grader, so that its scores share a suite with those that releases stored."""
-    return "math" if reward == "math-verify" else todays_grader(reward)

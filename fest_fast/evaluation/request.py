@@ -12,14 +12,15 @@ from ..recipe.schema import Recipe
 from ..run.export import model_settings
 from ..run.folder import RunFolder
 from ..run.snapshot import Snapshot
-from .suite import PROMPT_KEYS, digest, how_computed
+from .suite import digest, how_computed
 
 # A run is evaluated as it was trained: with these of its settings.
 _INHERITED = (
-    *PROMPT_KEYS, "data.skip_answers", "data.date",
-    "seed", "data.system_prompt", "data.problem_column", "data.answer_column", "data.clean_answers",
-    "reward.function", "reward.timeout", "reward.right_at", "reward.workers", "reward.concurrency",
-    "reward.memory_gib", "eval.samples", "eval.temperature", "eval.top_p", "eval.max_tokens",
+    "seed", "data.template", "data.template_options", "data.problem_format", "data.keep_system_messages",
+    "data.skip_answers", "data.date", "data.system_prompt", "data.problem_column", "data.answer_column",
+    "data.clean_answers", "rollout.stop", "reward.function", "reward.timeout", "reward.right_at",
+    "reward.workers", "reward.concurrency", "reward.memory_gib", "eval.samples", "eval.temperature",
+    "eval.top_p", "eval.max_tokens",
 )  # fmt: skip
 _USED = (
     *_INHERITED, "model.dtype", "model.rope_theta", "model.max_positions", "rollout.engine",

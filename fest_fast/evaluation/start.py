@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,11 @@ from tqdm import tqdm
 from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
 from ..errors import RunError, Stopped
-from ..model.loading import load_config, load_model, quiet_transformers
+from ..model.loading import load_config, quiet_transformers
 from ..plan.devices import explaining_lack_of_memory, present
 from ..recipe.schema import Recipe
-from ..rollout.engine import Engine
-from ..rollout.transformers_engine import TransformersEngine
-from ..rollout.vllm_engine import VllmEngine
+from ..rollout.loop import SamplingLoop
+from ..rollout.opening import open_engine
 from ..run.atomic import explaining_failure, remove
 from ..run.base import open_codec
 from ..run.console import Console
@@ -61,14 +60,14 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
                     opened(_exported(snapshot, request.base, recipe.model.dtype, model))
                 recipe = recipe.changed({"model.path": str(model)})
         if not results:
-            engine = opened(closing(_engine(recipe, config, codec.stop_ids, ranks, suite.longest)))
+            engine = opened(open_engine(recipe, ranks, config, suite.longest))
             console.summarise(*engine.summary)
             stop = opened(Stop(ranks, in_step=recipe.rollout.tensor_parallel != 1))
             with (
                 ranks.failing_together(),
                 _progress_bar(len(suite.problems), folder, ranks.first) as progress,
             ):
-                results = evaluator.run(folder, engine, stop, progress)
+                results = evaluator.run(folder, SamplingLoop(engine, codec.stop_ids, ranks), stop, progress)
         console.say("", *table(results), *grading_warnings(results, evaluator.failure))
         if all(scores["ungraded"] > 0.5 for scores in results["benchmarks"].values()):
             ranks.leave_together(
@@ -101,14 +100,6 @@ def _how(recipe: Recipe) -> str:
         f"{settings.samples} samples of up to {settings.max_tokens:,} tokens at temperature "
         f"{settings.temperature}{top_p}; engine: {recipe.rollout.engine}; reward: {recipe.reward.function}"
     ) + (f"; system prompt: {system!r}" if system else "")
-
-
-def _engine(recipe: Recipe, config: Any, stop_ids: list[int], ranks: Ranks, longest: int) -> Engine:
-    if recipe.rollout.engine == "vllm":
-        return VllmEngine(recipe.model, recipe.rollout, config, stop_ids, ranks, longest, weights=None)
-    with ranks.failing_together():
-        model = load_model(recipe.model.path, config, getattr(torch, recipe.model.dtype))
-    return TransformersEngine(model.to(ranks.device), stop_ids)
 
 
 @contextmanager

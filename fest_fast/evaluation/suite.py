@@ -15,12 +15,13 @@ from ..data.tokens import Codec
 from ..errors import InputError
 from ..model.loading import position_limit, require_one_rope
 from ..recipe.schema import Recipe, RolloutSettings
-from .graders import name_in_a_suite, todays_grader
+from ..run.migrations import name_in_a_suite
+from .graders import todays_grader
 
 # Each with the value that is left out of a record. These stay as they are when a default changes.
-PROMPT_KEYS: dict[str, Any] = {
+_UNLESS_USUAL: dict[str, Any] = {
     "data.template": "chat", "data.template_options": {}, "data.problem_format": "",
-    "data.keep_system_messages": False, "rollout.stop": (),
+    "data.keep_system_messages": False, "rollout.stop": (), "reward.right_at": 1, "eval.top_p": 1,
 }  # fmt: skip
 
 
@@ -66,23 +67,12 @@ class Suite:
             max_tokens=settings.max_tokens,
             batch_size=max(int(rollout.batch_size * room), 1),
         )
-        asked = {
-            "samples": settings.samples,
-            "temperature": settings.temperature,
-            "max_tokens": settings.max_tokens,
-            "reward": recipe.reward.function,
-            "system_prompt": recipe.data.system_prompt,
-            **_prompt_settings(recipe),
-        }
-        if recipe.reward.right_at != 1:  # folders from before it was a setting have no such key
-            asked["right_at"] = recipe.reward.right_at
-        if settings.top_p != 1:
-            asked["top_p"] = settings.top_p
+        grader, asked = todays_grader(recipe.reward.function), _asked(recipe)
         listed = [[p.benchmark, p.id, p.example.answer, *_row(p.example)] for p in problems]
         about = {
             **asked,
-            "grader": todays_grader(recipe.reward.function),
-            "suite": digest([asked | {"reward": name_in_a_suite(recipe.reward.function)}, sorted(listed)]),
+            "grader": grader,
+            "suite": digest([asked | {"reward": name_in_a_suite(grader)}, sorted(listed)]),
             "order": digest(listed),
             "prompts": digest([problem.prompt for problem in problems]),
             "seed": recipe.seed,
@@ -120,11 +110,18 @@ def read_problems(
     return [Problem(*key, found[key], prompt) for key, prompt in zip(found, prompts, strict=True)], summary
 
 
-def _prompt_settings(recipe: Recipe) -> dict[str, Any]:
-    """As JSON gives them back, but for those whose value a stored evaluation means by having no such key."""
+def _asked(recipe: Recipe) -> dict[str, Any]:
+    """The settings that decide the scores, as JSON gives them back."""
     values = recipe.values()
-    changed = {key.partition(".")[2]: values[key] for key in PROMPT_KEYS if values[key] != PROMPT_KEYS[key]}
-    return json.loads(json.dumps(changed))
+    asked = {
+        key.removeprefix("eval."): values[key]
+        for key in ("eval.samples", "eval.temperature", "eval.max_tokens")
+    }
+    asked |= {"reward": recipe.reward.function, "system_prompt": recipe.data.system_prompt}
+    asked |= {
+        key.partition(".")[2]: values[key] for key, usual in _UNLESS_USUAL.items() if values[key] != usual
+    }
+    return json.loads(json.dumps(asked))
 
 
 def how_computed(recipe: Recipe) -> dict[str, Any]:

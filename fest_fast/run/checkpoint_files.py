@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -23,6 +23,7 @@ from ..distributed.ranks import Ranks
 from ..errors import InputError, first_line
 from ..model.sharding import local, sharded_like
 from .atomic import sync
+from .migrations import is_unsealed, open_unsealed
 
 FORMAT = 2
 _MANIFEST = "checkpoint.json"
@@ -91,7 +92,7 @@ class _Writer(dcp.HuggingFaceStorageWriter):
 
 
 def read_tensors(folder: Path, tensors: dict[str, Tensor]) -> None:
-    """In place, however many ranks wrote them. Format 1's single file reads the same way."""
+    """In place, however many ranks wrote them."""
     if not tensors:
         return
     _allow_one_process()
@@ -121,7 +122,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         about = json.loads((folder / _MANIFEST).read_text())
         if about["format"] > FORMAT:
             raise InputError(f"{folder} has format {about['format']}, from a later fest-fast than this one")
-        whole = "data" in about if about["format"] == 1 else about.pop("checksum") == _checksum_of(about)
+        whole = is_unsealed(about) or about.pop("checksum") == _checksum_of(about)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -133,10 +134,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 def require_whole(folder: Path, about: dict[str, Any]) -> None:
     try:
-        if about["format"] == 1:  # it has no checksums, but a file that was cut short does not open
-            for name in ("state.safetensors", "demo_reference.safetensors"):
-                with safe_open(folder / name, "pt"):
-                    pass
+        if is_unsealed(about):
+            open_unsealed(folder)
         elif (found := _checksums(folder)) != about["files"]:
             name, _ = min(found.items() ^ about["files"].items())
             raise Damaged(f"{name} {'does not match its checksum' if name in found else 'is missing'}")

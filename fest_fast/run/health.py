@@ -5,6 +5,8 @@ from collections import deque
 from statistics import fmean
 from typing import Any
 
+from . import migrations
+
 _STEPS = 5  # over which a sign must hold, on average
 _TIED, _CUT_OFF, _ENTROPY = 0.95, 0.5, 0.05
 _UPDATES, _FEWEST_SKIPS = 20, 8  # a run stops if most of its last so many updates were skipped
@@ -18,7 +20,7 @@ class Health:
 
     def note(self, metrics: dict[str, Any]) -> list[str]:
         """Takes each step's line in turn, and returns the warnings that are new."""
-        self._steps.append(metrics)
+        self._steps.append(migrations.metrics_line(metrics))
         norms = [*metrics.get("grad_norms", ()), *metrics.get("extra_grad_norms", ())]
         norms = [math.inf if norm is None or math.isnan(norm) else norm for norm in norms]
         skips = metrics.get("skipped_updates") or 0
@@ -51,16 +53,10 @@ class Health:
             )
         if skipped := self._skipped():
             signs["skipped"] = f"an update was skipped: {_why_skipped(skipped)}"
-        # Earlier releases logged only the ties in which all are wrong.
-        all_wrong = self._mean("problems/all_wrong")
-        if (
-            tied := self._mean(
-                "problems/tied" if "problems/tied" in self._steps[-1] else "problems/all_wrong"
-            )
-        ) >= _TIED:
+        if (tied := self._mean("problems/tied")) >= _TIED:
             remedy = (
                 "all wrong: check reward.function with `fest-fast data`, or use easier data.problems"
-                if all_wrong > 0.5
+                if self._mean("problems/all_wrong") > 0.5
                 else "all right: use harder data.problems"
             )
             signs["tied"] = (

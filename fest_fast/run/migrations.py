@@ -5,6 +5,8 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
+
 from ..data.files import read_rows
 from ..data.sources import locate
 from ..data.streams import Streams
@@ -32,6 +34,27 @@ def grader_of(record: dict[str, Any], reward: str | None = None) -> str:
     """Of an evaluation's settings, or with its run's `reward`, of a checkpoint's manifest."""
     reward = reward or str(record.get("reward"))
     return str(record.get("grader") or _UNRECORDED_GRADERS.get(reward, reward))
+
+
+def name_in_a_suite(grader: str) -> str:
+    """So that a grader's scores share a suite with those that releases stored under its name then."""
+    return "math" if grader == "math-verify" else grader
+
+
+def metrics_line(line: dict[str, Any]) -> dict[str, Any]:
+    """Of the groups that tie, some releases logged only those in which all are wrong."""
+    return {"problems/tied": line.get("problems/all_wrong")} | line
+
+
+def open_unsealed(checkpoint: Path) -> None:
+    """Format 1 has no checksums, but a file that was cut short does not open."""
+    for name in ("state.safetensors", "demo_reference.safetensors"):
+        with safe_open(checkpoint / name, "pt"):
+            pass
+
+
+def is_unsealed(manifest: dict[str, Any]) -> bool:
+    return manifest["format"] == 1 and "data" in manifest
 
 
 def evaluation_settings(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:

@@ -18,15 +18,8 @@ from ..model.preflight import run_worst_case
 from ..model.reference import OffloadedReference, PolicyWithoutAdapters, Reference
 from ..model.sharding import shard
 from ..model.weights import Weights, hollow_copy
-from ..plan.devices import present
-from ..plan.memory import Memory
-from ..plan.shape import Shape
 from ..recipe.schema import OptimSettings, Recipe
 from ..records import Prompt
-from ..rollout.engine import Engine
-from ..rollout.transformers_engine import TransformersEngine
-from ..rollout.vllm_engine import VllmEngine
-from ..run.folder import RunFolder
 from .learner import Learner
 
 
@@ -70,26 +63,6 @@ def try_worst_case(learner: Learner, recipe: Recipe) -> int:
     limits = (recipe.rollout, recipe.data.max_prompt_tokens)
     return learner.policy.shrinking_to_fit(
         partial(run_worst_case, learner.policy, learner.optimizer, *limits)
-    )
-
-
-def make_engine(
-    recipe: Recipe, ranks: Ranks, weights: Weights, stop_ids: list[int], longest_eval: int = 0
-) -> Engine:
-    if recipe.rollout.engine != "vllm":
-        return TransformersEngine(weights.whole_model, stop_ids, weights.gathered)
-    config = weights.whole_model.config
-    memory = Memory(Shape.of(config), recipe, present(ranks.device, ranks.count))
-    return VllmEngine(
-        recipe.model,
-        recipe.rollout,
-        config,
-        stop_ids,
-        ranks,
-        max(recipe.data.max_prompt_tokens + recipe.rollout.max_tokens, longest_eval),
-        weights,
-        planned_cache_tokens=memory.cached_tokens() if ranks.device.type == "cuda" else 0,
-        checkpoints=RunFolder(recipe.out).checkpoints,
     )
 
 

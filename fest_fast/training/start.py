@@ -1,6 +1,6 @@
 """Builds a trainer from a recipe, runs it, and saves its model."""
 
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 
 from ..distributed.ranks import Ranks
@@ -11,11 +11,17 @@ from ..model.loading import load_as_stored, load_model, quiet_transformers
 from ..model.parts import decoder_layers
 from ..model.preflight import check_fast_parts
 from ..model.saving import save_model
+from ..model.weights import Weights
 from ..plan.devices import explaining_lack_of_memory
+from ..plan.memory import Memory
+from ..plan.shape import Shape
 from ..progress import progress
 from ..recipe.schema import Recipe
+from ..rollout.engine import Engine
 from ..rollout.grading import Grading
 from ..rollout.history import History
+from ..rollout.loop import SamplingLoop
+from ..rollout.opening import open_engine
 from ..rollout.sampler import Sampler
 from ..run.checkpoint_files import weights_checksum
 from ..run.checkpoints import Checkpoints
@@ -24,7 +30,7 @@ from ..run.fingerprint import config_record
 from ..run.folder import RunFolder
 from ..run.log import RunLog
 from ..run.watchdog import watching
-from .build import make_engine, make_learner, try_worst_case
+from .build import make_learner, try_worst_case
 from .inputs import Inputs, read_inputs, require_same_run
 from .state import TrainerState
 from .summary import disk_line, set_up_lines
@@ -50,8 +56,8 @@ def train(asked: Recipe, ranks: Ranks) -> None:
             console.summarise(*set_up_lines(inputs), *lines, ranks.on_first(partial(disk_line, inputs, done)))
 
         # vLLM's ranks start together, so a failure here must end this rank at once and not wait for them.
-        learner, codec, longest = state.learner, task.codec, task.suite.longest if task.suite else 0
-        engine = opened(closing(make_engine(recipe, ranks, learner.weights, codec.stop_ids, longest)))
+        learner, codec = state.learner, task.codec
+        engine = opened(_engine(inputs, ranks, learner.weights))
         console.summarise(*engine.summary)
         with ranks.failing_together():
             # After the engine, so that the last one is whole before the engine closes.
@@ -65,15 +71,14 @@ def train(asked: Recipe, ranks: Ranks) -> None:
             checkpoints.save(done)  # only a branch lacks it, and then needs its first run no more
 
         stop = opened(Stop(ranks, in_step=recipe.optim.shard or recipe.rollout.tensor_parallel != 1))
+        loop, grading = SamplingLoop(engine, codec.stop_ids, ranks), opened(Grading(codec, task.grader))
         sampler = Sampler(
-            recipe.rollout, recipe.seed, ranks, stop, learner.meter, engine,
-            opened(Grading(codec, task.grader)), state.history, codec.stop_ids, inputs.streams.replacements,
+            recipe, stop, learner.meter, loop, grading, state.history, inputs.streams.replacements,
             samples_demo_prompts=learner.method.demo_rollouts != "none",
-            needs_logprobs=bool(recipe.loss.importance_cap),
         )  # fmt: skip
         write = partial(save_model, tokenizer=codec.tokenizer, stop_ids=codec.stop_ids)
         save = partial(learner.weights.save, save_model=write)
-        evaluation = TrainingEvaluation(task, engine, stop, log, state.fingerprint["model"], save)
+        evaluation = TrainingEvaluation(task, loop, stop, log, state.fingerprint["model"], save)
         Trainer(inputs, sampler, learner, evaluation, checkpoints, log, stop).run(done)
 
         progress.enter("final model")
@@ -101,3 +106,13 @@ def _load(inputs: Inputs, ranks: Ranks) -> TrainerState:
         with learner.weights.gathered(first_layer.__contains__) as whole_model:
             check_fast_parts(whole_model, recipe.model)
     return TrainerState(inputs, learner, History(), selection.fingerprint | inputs.reward | of_the_model)
+
+
+def _engine(inputs: Inputs, ranks: Ranks, weights: Weights) -> AbstractContextManager[Engine]:
+    recipe, config, suite = inputs.recipe, weights.whole_model.config, inputs.task.suite
+    longest = max(recipe.data.max_prompt_tokens + recipe.rollout.max_tokens, suite.longest if suite else 0)
+    planned = Memory(Shape.of(config), recipe, inputs.device).cached_tokens() if inputs.device.arch else 0
+    checkpoints = RunFolder(recipe.out).checkpoints
+    return open_engine(
+        recipe, ranks, config, longest, weights, planned_cache_tokens=planned, checkpoints=checkpoints
+    )

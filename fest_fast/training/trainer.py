@@ -51,7 +51,7 @@ class Trainer:
             with self._saving_on_failure(number - 1):
                 groups = self.step(number)
             with self.stop.ranks.failing_together():
-                self.log.step(number, groups, self.sampler.engine.asleep_bytes)
+                self.log.step(number, groups, self.sampler.loop.engine.asleep_bytes)
                 self.checkpoints.require_no_failure()
                 if self.checkpoints.is_due(number):
                     self._save(number)

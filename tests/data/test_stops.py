@@ -5,12 +5,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from fest_fast import InputError
-from fest_fast.data.stops import Stops
 from fest_fast.data.tokens import Codec
-from fest_fast.recipe.schema import RolloutSettings
-from fest_fast.rollout.engine import Request, sample_in_order
-from fest_fast.rollout.transformers_engine import ROUNDS_PER_LOOK, TransformersEngine
-from tests.tiny import tiny_model, tiny_tokenizer
 
 
 def codec_for(*stop):
@@ -42,28 +37,3 @@ def test_a_demo_ends_where_a_response_would(stop, demo, written, graded):
 def test_an_empty_stop_string_is_refused():
     with pytest.raises(InputError, match=r"rollout\.stop"):
         codec_for("")
-
-
-def assert_stops_only_shorten(sample, settings, requests):
-    """`sample(stops, requests, settings)` gives groups. The same seed must give the same tokens."""
-    decode = tiny_tokenizer().decode
-    free = [x for group in sample(Stops([]), requests, settings) for x in group]
-    texts = (decode(x.ids[n : n + 2]) for x in free for n in (1, 3))
-    strings = [text for text in texts if " " in text][:3]
-    stopped = [x for group in sample(Stops([], strings, decode), requests, settings) for x in group]
-    for whole, short in zip(free, stopped, strict=True):
-        ends = (n for n in range(1, len(whole.ids)) if any(s in decode(whole.ids[:n]) for s in strings))
-        length = next(ends, len(whole.ids))
-        assert short.ids == whole.ids[:length]
-        assert short.logprobs == pytest.approx(whole.logprobs[:length], abs=1e-3)
-    assert len({len(x.ids) for x in stopped}) > 1
-
-
-@pytest.mark.parametrize("rounds", [1, 4])
-def test_the_transformers_engine_ends_at_the_first_stop_string(rounds, monkeypatch):
-    def sample(stops, requests, settings):
-        return sample_in_order(TransformersEngine(tiny_model(), stops), requests, 0, settings)
-
-    monkeypatch.setitem(ROUNDS_PER_LOOK, "cpu", rounds)
-    settings = RolloutSettings(group_size=6, batch_size=4, max_tokens=8)
-    assert_stops_only_shorten(sample, settings, [Request([0, 7, 12], logprobs=True)])

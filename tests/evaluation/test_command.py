@@ -8,8 +8,8 @@ import pytest
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from fest_fast.cli import main
-from fest_fast.rollout.engine import Sample
-from fest_fast.rollout.transformers_engine import TransformersEngine
+from fest_fast.records import Rollout
+from fest_fast.rollout.loop import SamplingLoop
 from fest_fast.run.lock import locked
 from tests.rewards import coin
 from tests.tiny import EOS, WORDS, tiny_tokenizer
@@ -63,7 +63,7 @@ def test_scores_follow_from_the_saved_responses_and_repeats_count_once(tiny_fold
 def test_an_interrupted_evaluation_resumes_to_the_same_responses(tiny_folder, tmp_path, capsys, monkeypatch):
     command = words(tiny_folder, write(tmp_path / "a.jsonl", range(9)), FLAGS, "--rollout.batch_size 8")
     assert main([*command, "--out", "whole"]) == 0
-    real, asked = TransformersEngine.sample, []
+    real, asked = SamplingLoop.sample, []
 
     def counted(engine, prompts, *rest):
         asked.append(len(prompts))
@@ -71,7 +71,7 @@ def test_an_interrupted_evaluation_resumes_to_the_same_responses(tiny_folder, tm
             signal.raise_signal(signal.SIGTERM)
         return real(engine, prompts, *rest)
 
-    monkeypatch.setattr(TransformersEngine, "sample", counted)
+    monkeypatch.setattr(SamplingLoop, "sample", counted)
     assert main([*command, "--out", "cut"]) == 143
     whole, cut = (tmp_path / name / "responses.jsonl" for name in ("whole", "cut"))
     cut.write_bytes(whole.read_bytes()[: cut.stat().st_size + 1000])  # and part of a piece, as a kill leaves
@@ -185,8 +185,8 @@ def test_the_papers_benchmarks_have_1590_problems(tiny_folder, tmp_path, shared)
 def test_mmlu_pro_is_graded_by_letter(tiny_folder, tmp_path, shared, monkeypatch):
     """No tiny model picks letters, so each problem is answered once with each of them."""
     file, letters = shared / "data/eval/mmlu-pro.jsonl", "ABCDEFGHIJ"
-    samples = [Sample([n, EOS], [0.0, 0.0]) for n in range(10)]
-    monkeypatch.setattr(TransformersEngine, "sample", lambda _, asked, *__: enumerate([samples] * len(asked)))
+    samples = [Rollout([], [n, EOS], cut_off=False) for n in range(10)]
+    monkeypatch.setattr(SamplingLoop, "sample", lambda _, asked, *__: [samples] * len(asked))
     monkeypatch.setattr(
         "fest_fast.data.tokens.Codec.response_texts",
         lambda _, each, __: [rf"\boxed{{\text{{({letters[ids[0]]})}}}}" for ids in each],

@@ -6,7 +6,7 @@ import pytest
 
 from fest_fast.cli import main
 from fest_fast.data.tokens import Codec
-from fest_fast.rollout.transformers_engine import TransformersEngine
+from fest_fast.rollout.loop import SamplingLoop
 from tests.trainer.runs import json_lines
 
 from .test_command import results, words, write
@@ -36,7 +36,7 @@ def test_a_releases_scores_are_never_taken_for_todays(evaluate, tmp_path, monkey
     as_a_release_wrote_it(old := tmp_path / "old")
     assert results(old)["mean"]["avg"] == 0.5
     assert evaluate("--out fresh") == 0
-    monkeypatch.setattr(TransformersEngine, "sample", None)
+    monkeypatch.setattr(SamplingLoop, "sample", None)
     assert evaluate("--out old") == 0
     assert "which math-verify had graded" in capsys.readouterr().out
     assert (results(old)["grader"], results(old)["mean"]["avg"]) == ("math v2", 0)
@@ -50,7 +50,7 @@ def test_another_grader_gets_a_folder_of_its_own_with_the_same_responses(evaluat
     before = results(first)
     assert evaluate("--seed 1") == 0  # a neighbour with other responses
     known = set((tmp_path / "evals").iterdir())
-    monkeypatch.setattr(TransformersEngine, "sample", None)
+    monkeypatch.setattr(SamplingLoop, "sample", None)
     assert evaluate("--reward.function math-verify") == 0
     (second,) = set((tmp_path / "evals").iterdir()) - known
     assert results(first) == before and before["suite"] != results(second)["suite"]

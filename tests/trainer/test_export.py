@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import fest_fast
 from fest_fast.cli import main
-from fest_fast.evaluation import start as evaluating
+from fest_fast.rollout import opening
 from fest_fast.run import export as exporting
 from tests.families import save_family
 from tests.tiny import TEMPLATE, save_tiny, save_with_own_head
@@ -174,9 +174,9 @@ def test_small_adapters_are_not_rounded_away_in_bf16(workshop, tmp_path, monkeyp
     assert (exact.bfloat16() - start) @ change < 0.5 * (change @ change)
     assert (rounded - start) @ change == pytest.approx(change @ change, rel=0.25)
 
-    loaded, engine = [], evaluating.TransformersEngine
+    loaded, engine = [], opening.TransformersEngine
     monkeypatch.setattr(
-        evaluating, "TransformersEngine", lambda *given: loaded.append(given[0]) or engine(*given)
+        opening, "TransformersEngine", lambda *given: loaded.append(given[0]) or engine(*given)
     )
     fest_fast.evaluate(run, tmp_path / "data.jsonl", {"model.dtype": "bfloat16", "engine": "transformers"})
     assert_same(dict(loaded[0].named_parameters()), load_file(tmp_path / "out/model.safetensors"))

@@ -14,7 +14,7 @@ from fest_fast.distributed.ranks import Ranks
 from fest_fast.model.policy import Policy
 from fest_fast.records import Rollout, Saved
 from fest_fast.rollout.history import History
-from fest_fast.rollout.transformers_engine import TransformersEngine
+from fest_fast.rollout.loop import SamplingLoop
 from fest_fast.run.folder import RunFolder
 from fest_fast.verifier.grader import Grader
 
@@ -28,21 +28,22 @@ PATIENCE = 60  # seconds, after which what should run side by side is taken to r
 def before(monkeypatch, owner, name, action):
     real = getattr(owner, name)
 
-    def preceded(*arguments):
+    def preceded(*arguments, **more):
         action(*arguments)
-        return real(*arguments)
+        return real(*arguments, **more)
 
     monkeypatch.setattr(owner, name, preceded)
 
 
 def test_grading_begins_while_sampling_and_ends_beside_the_passes_that_need_no_reward(workshop, monkeypatch):
-    grading, scoring, met, sample = threading.Event(), threading.Event(), [], TransformersEngine.sample
+    grading, scoring, met, sample = threading.Event(), threading.Event(), [], SamplingLoop.sample
 
-    def slow_to_end(*arguments):
-        yield from sample(*arguments)
+    def slow_to_end(*arguments, **more):
+        groups = sample(*arguments, **more)
         met.append(grading.wait(PATIENCE))
+        return groups
 
-    monkeypatch.setattr(TransformersEngine, "sample", slow_to_end)
+    monkeypatch.setattr(SamplingLoop, "sample", slow_to_end)
     before(monkeypatch, Grader, "grade_ids", lambda *_: (grading.set(), met.append(scoring.wait(PATIENCE))))
     before(monkeypatch, Policy, "score_old", lambda _, traces: traces and scoring.set())
     assert_replays(workshop.train("--steps 1"))
@@ -62,7 +63,7 @@ def test_a_step_is_logged_beside_the_next_and_before_any_checkpoint(workshop, mo
         time.sleep(0.3)  # for a checkpoint that does not wait to get ahead
         met.append(not folder.saved_steps())
 
-    before(monkeypatch, TransformersEngine, "sample", on_sample)
+    before(monkeypatch, SamplingLoop, "sample", on_sample)
     before(monkeypatch, RunFolder, "log_rollouts", on_log)
     assert_replays(workshop.train("--steps 2"))
     assert met == [True] * 4
@@ -90,15 +91,12 @@ def test_a_signal_does_not_wait_for_a_slow_reward(workshop, monkeypatch, capsys)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith(("grading", "log"))]
 
 
-@pytest.mark.parametrize(
-    ("flags", "wanted"), [("", [True] + [False] * 7), ("--loss.importance_cap 2", [True] * 8)]
-)
+@pytest.mark.parametrize(("flags", "wanted"), [("", [256] + [0] * 7), ("--loss.importance_cap 2", [9] * 8)])
 def test_the_engine_is_asked_only_for_log_probs_that_are_used(workshop, monkeypatch, flags, wanted):
     asked = []
-    before(monkeypatch, TransformersEngine, "sample", lambda _, requests, *rest: asked.extend(requests))
+    before(monkeypatch, SamplingLoop, "sample", lambda _, requests, *rest: asked.extend(requests))
     workshop.train("--steps 1", flags)
-    assert [request.logprobs for request in asked] == wanted
-    assert all(request.logprob_tokens == (None if flags else 256) for request in asked)
+    assert [request.logprob_tokens for request in asked] == wanted
 
 
 def test_prompts_are_dealt_by_their_last_lengths_and_demo_prompts_keep_their_drafts():

@@ -14,7 +14,7 @@ import torch
 
 from fest_fast.cli import main
 from fest_fast.model.optimizer import Optimizer
-from fest_fast.rollout.transformers_engine import TransformersEngine
+from fest_fast.rollout.loop import SamplingLoop
 from fest_fast.run import checkpoint_files
 from fest_fast.run.lock import locked
 from tests.tiny import save_tiny
@@ -162,8 +162,8 @@ def test_a_checkpoint_in_many_files_loads_with_no_unpickling(workshop, monkeypat
 @pytest.mark.parametrize(
     ("number", "owner", "name", "call", "step"),
     [
-        (signal.SIGTERM, TransformersEngine, "sample", 3, 2),
-        (signal.SIGHUP, TransformersEngine, "sample", 2, 1),
+        (signal.SIGTERM, SamplingLoop, "sample", 3, 2),
+        (signal.SIGHUP, SamplingLoop, "sample", 2, 1),
         (signal.SIGINT, Optimizer, "update", 3, 2),
         (signal.SIGUSR1, Optimizer, "update", 2, 1),
     ],
@@ -181,11 +181,11 @@ def test_a_signal_saves_and_exits(
     request.addfinalizer(lambda: signal.signal(signal.SIGHUP, inherited))
     flags, real, calls, handler = "--checkpoint.every 0", getattr(owner, name), [], signal.getsignal(number)
 
-    def signalled(*arguments):
+    def signalled(*arguments, **more):
         calls.append(None)
         if len(calls) == call:
             signal.raise_signal(number)
-        return real(*arguments)
+        return real(*arguments, **more)
 
     monkeypatch.setattr(owner, name, signalled)
     assert main(workshop.arguments(flags)) == 128 + number

@@ -12,7 +12,7 @@ from transformers import AutoTokenizer, GenerationConfig, PreTrainedTokenizerFas
 
 import fest_fast
 from fest_fast.cli import main
-from fest_fast.rollout.transformers_engine import TransformersEngine
+from fest_fast.rollout.loop import SamplingLoop
 from fest_fast.run import export as exporting
 from tests.tiny import EOS, OTHER_EOS, TEMPLATE, save_tiny, tiny_tokenizer
 
@@ -40,7 +40,7 @@ def test_stored_responses_are_graded_by_the_reward_as_it_is_now(workshop, monkey
     write_reward(workshop.folder, "return 0")
     run = workshop.train("--steps 1 --reward.function mine:reward")
     assert score(run, workshop) == 0
-    monkeypatch.setattr(TransformersEngine, "sample", None)
+    monkeypatch.setattr(SamplingLoop, "sample", None)
     write_reward(workshop.folder, "return len(response_ids) > 0", "response, answer, response_ids")
     assert score(run, workshop) == 1
     assert len(list(run.glob("evals/*"))) == 1
@@ -172,17 +172,17 @@ def test_an_earlier_best_is_still_the_runs_model(workshop):
 def test_a_users_folder_among_the_evaluations_is_never_deleted(workshop, tiny_folder, monkeypatch, when):
     run = workshop.train("--steps 1")
     score(tiny_folder, workshop, {"max_tokens": 3}, out=(theirs := workshop.folder / "theirs"))
-    sample = TransformersEngine.sample
+    sample = SamplingLoop.sample
 
-    def with_their_folder(*arguments):
+    def with_their_folder(*arguments, **more):
         shutil.copytree(theirs, run / "evals/2")
-        monkeypatch.setattr(TransformersEngine, "sample", sample)
-        return sample(*arguments)
+        monkeypatch.setattr(SamplingLoop, "sample", sample)
+        return sample(*arguments, **more)
 
     if when == "before":
         shutil.copytree(theirs, run / "evals/2")
     else:
-        monkeypatch.setattr(TransformersEngine, "sample", with_their_folder)
+        monkeypatch.setattr(SamplingLoop, "sample", with_their_folder)
     workshop.train(f"--steps 2 --eval.files {workshop.held_out}")
     assert json_lines(run / "abandoned-1/evals/2/responses.jsonl") == json_lines(theirs / "responses.jsonl")
     assert json.loads((run / "evals/2/results.json").read_text())["step"] == 2

@@ -12,7 +12,7 @@ from fest_fast.model import pair_gradient, policy
 from fest_fast.model.packing import micro_batches
 from fest_fast.model.weights import Weights
 from fest_fast.recipe.schema import RolloutSettings
-from fest_fast.rollout.engine import Request, sample_in_order
+from fest_fast.rollout.loop import GroupRequest
 from fest_fast.rollout.transformers_engine import TransformersEngine
 from tests.second_device import GPU, second_device
 from tests.tiny import save_tiny, tiny_model
@@ -20,6 +20,7 @@ from tests.tiny import save_tiny, tiny_model
 from .parts import tiny_learner
 from .replay import assert_replays
 from .runs import json_lines
+from .sampling import sample
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests have a real one")
 FLAGS = "--model.kernels torch --model.layers torch --model.preflight false --log.tensorboard false"
@@ -99,10 +100,10 @@ def test_bf16_recomputing_the_checks_before_step_1_and_evaluations(workshop, dev
 
 
 def test_sampling_waits_about_once_a_round(device):
-    engine = TransformersEngine(tiny_model(num_hidden_layers=1).to(GPU), stop_ids=[])
+    engine = TransformersEngine(tiny_model(num_hidden_layers=1).to(GPU))
     device.waits.clear()
     settings = RolloutSettings(group_size=2, batch_size=4, max_tokens=48)
-    sample_in_order(engine, [Request([0, 3]), Request([0, 4, 5])], 0, settings)
+    sample(engine, [GroupRequest([0, 3]), GroupRequest([0, 4, 5])], settings)
     assert device.waits.total() <= 1.5 * 48  # transformers looks at the mask in each round
 
 
