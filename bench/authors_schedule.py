@@ -83,7 +83,7 @@ class AuthorsSchedule:
     ) -> Tensor:
         loss, every, terms = self.recipe.loss, rollouts_of(groups), []
         scale = loss.policy_scale / (len(every) * self.recipe.rollout.max_tokens)
-        bonus = loss.entropy_coef / sum(len(rollout.response) for rollout in every)
+        bonus = loss.entropy_coef / sum(rollout.token_count for rollout in every)
         for (_, rollout), (logprobs, entropy), advantage in zip(batch, scores, advantages, strict=True):
             assert rollout.old_logprobs is not None
             rho = (logprobs - rollout.old_logprobs).exp()

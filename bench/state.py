@@ -19,7 +19,7 @@ from fest_fast.plan.memory import Memory
 from fest_fast.plan.shape import Shape
 from fest_fast.recipe.schema import Recipe
 from fest_fast.records import Trace
-from fest_fast.training.build import make_learner
+from fest_fast.training.learner import Learner
 
 WAYS: dict[str, dict[str, Any]] = {
     "full": {},
@@ -40,7 +40,7 @@ def measure(path: str, changes: dict[str, Any], ranks: Ranks) -> dict[str, int]:
     recipe = Recipe().changed({"method": "grpo", "model.path": path, "model.dtype": "bfloat16", **changes})
     config, device, before = load_config(recipe.model), present(ranks.device, ranks.count), live_bytes()
     recipe = resolve(recipe.changed({"rollout.engine": "transformers"}), config, device)
-    learner = make_learner(recipe, ranks, load_as_stored(path, config))
+    learner = Learner(recipe, ranks, load_as_stored(path, config))
     learner.optimizer.zero_gradient()
     learner.policy.likelihood_gradient([Trace([0], [1, 2])], torch.ones(1))
     memory = Memory(Shape.of(config), recipe, device)

@@ -1,4 +1,4 @@
-"""A step and its parts, beside the authors' schedule, TRL and the last release: python -m bench.step"""
+"""A step and its parts, beside the authors' schedule and TRL: python -m bench.step"""
 
 import sys
 from pathlib import Path
@@ -38,7 +38,7 @@ from fest_fast.plan.devices import present
 from fest_fast.plan.shape import Shape
 from fest_fast.recipe.schema import Recipe
 from fest_fast.records import Group, rollouts_of
-from fest_fast.training.build import make_learner
+from fest_fast.training.learner import Learner
 
 OURS, COMPILED = "fest-fast", "fest-fast, `model.compile`"
 _WITH_A_PEER = ("fest-grpo", "fest-dpo", "grpo")
@@ -47,7 +47,7 @@ _PARTS = ("whole", *_WITH_A_PEER, "short", "host")  # the most important first, 
 
 class Ours:
     def __init__(self, model: Any, recipe: Recipe, saw_gradient: Callable[[list[Tensor]], None]) -> None:
-        self.learner, self.saw_gradient = make_learner(recipe, Ranks(), model), saw_gradient
+        self.learner, self.saw_gradient = Learner(recipe, Ranks(), model), saw_gradient
         self.shape, self.flop = Shape.of(model.config), 0.0
 
     def prepare(self, sampled: dict[str, list[Group]]) -> Callable[[], object]:
@@ -67,7 +67,7 @@ class Ours:
         ) -> Tensor:
             for trace, inputs in zip(batch.traces, batch.lengths, strict=True):
                 shared = self.shape.forward_flop(len(trace) - inputs + 1, 0)
-                flop = self.shape.forward_flop(len(trace.prompt), len(trace.response)) - shared
+                flop = self.shape.forward_flop(trace.prompt_length, trace.token_count) - shared
                 self.flop += flop * (3 if torch.is_grad_enabled() else 1)
             return forward(model, batch, *rest)
 
@@ -120,7 +120,7 @@ def time_updates(name: str, method: str, workload: Workload, device: torch.devic
     _free_memory()
     trainer = TRAINERS[name](workload.model(device), recipe, lambda gradients: None)
     took = seconds(trainer.prepare(sampled), device)
-    tokens = sum(len(rollout.response) for groups in sampled.values() for rollout in rollouts_of(groups))
+    tokens = sum(rollout.token_count for groups in sampled.values() for rollout in rollouts_of(groups))
     found: dict[str, Any] = {"seconds": took, "tokens_per_second": tokens / took}
     if isinstance(trainer, Ours):
         peak = present(device).flops

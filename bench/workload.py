@@ -53,7 +53,7 @@ class Workload:
             if self.shrink == 1
             else f"1/{self.shrink} of the paper's widths, vocabulary and lengths"
         )
-        lengths = [len(r.response) for group in self._stream(0) for r in group.rollouts]
+        lengths = [r.token_count for group in self._stream(0) for r in group.rollouts]
         return (
             f"{scale}: {UPDATES} updates, each of {self.groups} groups of {GROUP_SIZE} a stream; "
             f"responses of {np.mean(lengths):,.0f} tokens on average and {max(lengths):,} at most."

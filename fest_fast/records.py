@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -15,40 +17,66 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Verdict:
     correct: bool
-    decided_by: (
-        str  # "native", "sympy", "math-verify", "letter", "function" (the user's), "timeout" or "error"
-    )
+    # "native", "sympy", "math-verify", "letter", "function" (the user's), "timeout" or "error"
+    decided_by: str
     reward: float
     reason: str = ""  # why, for a timeout or an error
     parts: dict[str, float] = field(default_factory=dict, hash=False)  # that the function named
 
 
-@dataclass(eq=False)
 class Trace:
-    """A prompt and the response that is scored. The policy fills in the log-probs when they are needed."""
+    """One sequence, flat: its ids, which of them are scored, and what was learnt about those.
 
-    prompt: list[int]
-    response: list[int]
-    old_logprobs: Tensor | None = None  # None: the weights have not moved since it was sampled
-    ref_logprobs: Tensor | None = None
+    Every log-prob, length and count is of the tokens inside `loss_mask`. The others are only attended to.
+    """
+
+    def __init__(self, prompt: Sequence[int], response: Sequence[int], response_mask: bytes = b"") -> None:
+        """`response_mask` has a 0 for each token that the policy did not write, and a 1 for the others."""
+        assert len(response_mask) in (0, len(response))
+        self.ids = array("i", prompt) + array("i", response)
+        self.loss_mask = bytes(len(prompt)) + (response_mask or b"\1" * len(response))
+        self.prompt_length, self.token_count = len(prompt), self.loss_mask.count(1)
+        self.old_logprobs: Tensor | None = None  # None: the weights have not moved since it was sampled
+        self.ref_logprobs: Tensor | None = None
 
     def __len__(self) -> int:
         """The tokens that pass through the model: the last one is only ever a target."""
-        return len(self.prompt) + len(self.response) - 1
+        return len(self.ids) - 1
+
+    @cached_property
+    def prompt(self) -> list[int]:
+        return self.ids[: self.prompt_length].tolist()
+
+    @cached_property
+    def response(self) -> list[int]:
+        """All that follows the prompt, inside the mask or not."""
+        return self.ids[self.prompt_length :].tolist()
+
+    def truncated(self, response_tokens: int) -> Trace:
+        kept = slice(self.prompt_length, self.prompt_length + response_tokens)
+        return Trace(self.prompt, self.ids[kept], self.loss_mask[kept])
 
 
 PROBE_TOKENS = 256  # of each response in a probe: stale weights show in the first few
 UNGRADED = Verdict(False, "nobody yet", math.nan)
 
 
-@dataclass(eq=False, kw_only=True)
 class Rollout(Trace):
     """Its text and verdict are filled in when grading ends."""
 
-    cut_off: bool
-    engine_logprobs: Tensor | None = None  # on the host, where they were asked for
-    text: str = ""
-    verdict: Verdict = UNGRADED
+    def __init__(
+        self,
+        prompt: Sequence[int],
+        response: Sequence[int],
+        response_mask: bytes = b"",
+        *,
+        cut_off: bool,
+        engine_logprobs: Tensor | None = None,  # on the host, where they were asked for
+        text: str = "",
+        verdict: Verdict = UNGRADED,
+    ) -> None:
+        super().__init__(prompt, response, response_mask)
+        self.cut_off, self.engine_logprobs, self.text, self.verdict = cut_off, engine_logprobs, text, verdict
 
     @property
     def reward(self) -> float:
@@ -97,15 +125,15 @@ class Part:
     groups: list[Group]  # those that this rank works on
     group_count: int
     rollout_count: int  # B
-    token_count: int  # of the rollouts' responses
+    token_count: int  # inside the rollouts' loss masks
     demo_token_count: int
     cut_off_token_count: int = 0  # those of `token_count` in responses that met the limit
 
     @classmethod
     def of(cls, stream: str, groups: list[Group]) -> Part:
-        lengths = [len(rollout.response) for rollout in rollouts_of(groups)]
-        demo_tokens = sum(len(group.prompt.demo.response) for group in groups if group.prompt.demo)
-        cut_off = sum(len(rollout.response) for rollout in rollouts_of(groups) if rollout.cut_off)
+        lengths = [rollout.token_count for rollout in rollouts_of(groups)]
+        demo_tokens = sum(group.prompt.demo.token_count for group in groups if group.prompt.demo)
+        cut_off = sum(rollout.token_count for rollout in rollouts_of(groups) if rollout.cut_off)
         return cls(stream, groups, len(groups), len(lengths), sum(lengths), demo_tokens, cut_off)
 
     @property

@@ -1,6 +1,6 @@
-"""A pretended cuda:0 that computes on the CPU, refuses to mix places as a GPU does, and counts waits.
+"""A simulated cuda:0 that computes on the CPU, refuses to mix places as a GPU does, and counts waits.
 
-A storage's place is a mark on it. One mode shows Python the pretended device, and another follows the marks
+A storage's place is a mark on it. One mode shows Python the simulated device, and another follows the marks
 through each operator. Neither sees into a custom operator, such as the kernels', or into another thread.
 """
 

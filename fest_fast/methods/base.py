@@ -70,18 +70,13 @@ class Method:
     def needs_old_logprobs(self, part: Part) -> list[Rollout]:
         """The rollouts that will be put through the ratio."""
         if part.stream == "demos":
-            return [
-                r
-                for r in part.rollouts
-                if self.demo_rollouts == "reinforced" and not self._is_masked(part, r)
-            ]
+            return self._unmasked(part) if self.demo_rollouts == "reinforced" else []
         # A subclass's own term may give any rollout an advantage.
         is_ours = (type(self).on_problems, type(self).reinforce) == (Method.on_problems, Method.reinforce)
-        return self._through_the_ratio(part, self._advantages) if is_ours else part.rollouts
+        return self._through_the_ratio(part) if is_ours else part.rollouts
 
-    def reinforce(self, part: Part, tally: Tally, advantages: Advantages = centred_rewards) -> None:
-        """PG(A) - e * Ent. `loss.advantage` may standardise the default A, and no other."""
-        advantages = self._advantages if advantages is centred_rewards else advantages
+    def reinforce(self, part: Part, tally: Tally, advantages: Advantages | None = None) -> None:
+        """PG(A) - e * Ent. By default A is what `loss.advantage` makes of the rewards."""
         scale, entropy_scale, kl_coef = self.policy_scale(part), self.entropy_scale(part), self._kl_coef(part)
         for weight, own in self._trained(part, advantages).items():
             each = torch.tensor(list(own.values()), device=self.policy.device)
@@ -94,7 +89,7 @@ class Method:
 
     def imitate(self, weights: Mapping[Trace, float]) -> None:
         """The sum over demos of weight * NLL."""
-        per_token = [weight / len(demo.response) for demo, weight in weights.items()]
+        per_token = [weight / demo.token_count for demo, weight in weights.items()]
         self.policy.likelihood_gradient(list(weights), torch.tensor(per_token, device=self.policy.device))
 
     def policy_scale(self, part: Part, trace: Trace | None = None) -> float:
@@ -103,12 +98,12 @@ class Method:
         divisors = {
             "limit": part.rollout_count * self.recipe.rollout.max_tokens,
             "tokens": self._trained_tokens(part),
-            "sequences": part.rollout_count * (len(trace.response) if trace else 1),
+            "sequences": part.rollout_count * (trace.token_count if trace else 1),
         }
         return self.recipe.loss.policy_scale / divisors[self.recipe.loss.average]
 
     def entropy_scale(self, part: Part) -> float:
-        """e / the stream's response tokens."""
+        """e / the tokens inside the stream's loss masks."""
         self._require_rollouts(part)
         return self.recipe.loss.entropy_coef / self._trained_tokens(part)
 
@@ -121,31 +116,34 @@ class Method:
     def _advantages(self, group: Group) -> list[float]:
         return advantages_of([rollout.reward for rollout in group.rollouts], self.recipe.loss.advantage)
 
-    def _trained(self, part: Part, advantages: Advantages) -> dict[float, dict[Rollout, float]]:
+    def _trained(self, part: Part, advantages: Advantages | None) -> dict[float, dict[Rollout, float]]:
         """The rollouts that get a gradient, with their A, by weight. The rest still count in B."""
         trained: dict[float, dict[Rollout, float]] = defaultdict(dict, {1.0: {}})
-        has_other_term = self.recipe.loss.entropy_coef or self._kl_coef(part)
+        has_other_term, masks = (
+            self.recipe.loss.entropy_coef or self._kl_coef(part),
+            self._masks_cut_off(part),
+        )
         for group in part.groups:
-            each = advantages(group)
+            each = (advantages or self._advantages)(group)
             weight = 1.0 if any(each) else group.tied_weight
             for rollout, advantage in zip(group.rollouts, each, strict=True):
-                if weight and (advantage or has_other_term) and not self._is_masked(part, rollout):
+                if weight and (advantage or has_other_term) and not (masks and rollout.cut_off):
                     trained[weight][rollout] = advantage
         return trained
 
-    def _through_the_ratio(self, part: Part, advantages: Advantages) -> list[Rollout]:
+    def _through_the_ratio(self, part: Part, advantages: Advantages | None = None) -> list[Rollout]:
         trained = self._trained(part, advantages).values()
         return [rollout for own in trained for rollout, a in own.items() if a or self._kl_coef(part)]
 
     def _kl_coef(self, part: Part) -> float:
         return self.recipe.loss.kl_coef if part.stream == "problems" else 0.0
 
-    def _masks(self, part: Part) -> bool:
+    def _masks_cut_off(self, part: Part) -> bool:
         has_policy_gradient = part.stream == "problems" or self.demo_rollouts == "reinforced"
         return self.recipe.loss.mask_cut_off and has_policy_gradient
 
-    def _is_masked(self, part: Part, rollout: Rollout) -> bool:
-        return rollout.cut_off and self._masks(part)
+    def _unmasked(self, part: Part) -> list[Rollout]:
+        return [rollout for rollout in part.rollouts if not (rollout.cut_off and self._masks_cut_off(part))]
 
     def _trained_tokens(self, part: Part) -> int:
-        return max(part.token_count - self._masks(part) * part.cut_off_token_count, 1)
+        return max(part.token_count - (part.cut_off_token_count if self._masks_cut_off(part) else 0), 1)

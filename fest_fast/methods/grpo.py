@@ -20,4 +20,4 @@ class GRPOG(GRPO):
         self.reinforce(part, tally)
 
     def needs_old_logprobs(self, part: Part) -> list[Rollout]:
-        return self._through_the_ratio(part, self._advantages)
+        return self._through_the_ratio(part)

@@ -27,7 +27,7 @@ class HPTG(HPT):
         self.reinforce(_solved(part), tally)
 
     def needs_old_logprobs(self, part: Part) -> list[Rollout]:
-        return self._through_the_ratio(_solved(part) if part.stream == "demos" else part, self._advantages)
+        return self._through_the_ratio(_solved(part) if part.stream == "demos" else part)
 
 
 def _solved(part: Part) -> Part:

@@ -38,9 +38,7 @@ class LUFFY(WithShapedDemos):
         self.policy.token_gradient(list(weights), lambda demo, logprobs, _: -weights[demo] * shaped(logprobs))
 
     def needs_old_logprobs(self, part: Part) -> list[Rollout]:
-        return self._through_the_ratio(
-            part, self._of_rollouts if part.stream == "demos" else self._advantages
-        )
+        return self._through_the_ratio(part, self._of_rollouts if part.stream == "demos" else None)
 
     def _of_rollouts(self, group: Group) -> list[float]:
         return self.joint_advantages(group)[:-1]

@@ -8,28 +8,23 @@ Our choices: the queue's size; ReLIFT's second AdamW; a parameter is a whole ten
 """
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from torch import Tensor
 
 from ..metrics import Tally
 from ..model.sharding import whole
-from ..recipe.schema import Recipe
 from ..records import Group, Part, Prompt, Step, Trace
 from .base import BASELINE
 from .relift import ReLIFT
-
-if TYPE_CHECKING:
-    from ..model.policy import Policy
 
 
 class MIFO(ReLIFT):
     defaults = BASELINE | {"data.shots": "all", "loss.queue_size": 128}
 
-    def __init__(self, recipe: Recipe, policy: "Policy", demos: Sequence[Prompt]) -> None:
-        super().__init__(recipe, policy, demos)
-        self.state["moved"] = dict.fromkeys(policy.weights, 0.0)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state["moved"] = dict.fromkeys(self.policy.weights, 0.0)
         self._remember_weights()
 
     def is_hard(self, group: Group) -> bool:

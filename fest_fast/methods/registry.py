@@ -1,6 +1,6 @@
 """Finds a method by name: one of ours, or "package.module:name"."""
 
-import importlib
+import pkgutil
 import re
 import sys
 from pathlib import Path
@@ -8,11 +8,9 @@ from typing import Any
 
 from ..errors import InputError, first_line
 from ..recipe.schema import Named
-from .ablations import FestGRPOFixed, FestGRPOOnlyNLL, FestGRPOOnlyPG
 from .base import DEMO_ROLLOUTS, Method
 from .chord import ChordPhi
-from .fest_dpo import FestDPO
-from .fest_grpo import FestGRPO
+from .fest import FestDPO, FestGRPO, FestGRPOFixed, FestGRPOOnlyNLL, FestGRPOOnlyPG
 from .grpo import GRPO, GRPOG
 from .hpt import HPT, HPTG
 from .luffy import LUFFY
@@ -57,11 +55,10 @@ def _imported(name: str) -> Any:
         raise InputError(
             f'there is no method {name!r}; the methods are {", ".join(METHODS)}, or "package.module:name"'
         )
-    module, _, attribute = name.partition(":")
     if (here := str(Path.cwd())) not in sys.path:  # as for a reward function
         sys.path.append(here)
     try:
-        return getattr(importlib.import_module(module), attribute)
+        return pkgutil.resolve_name(name)
     except Exception as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
         raise InputError(f"the method {name!r} cannot be loaded: {cause}") from None

@@ -6,26 +6,21 @@ Source: the ReLIFT baseline of FEST (arXiv 2605.15012).
 Our choice: an update takes the oldest 512, and the rest wait for the next.
 """
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..metrics import Tally
-from ..recipe.schema import Recipe
 from ..records import Group, Prompt, Step
 from .base import BASELINE, Method
 from .grpo import GRPOG
-
-if TYPE_CHECKING:
-    from ..model.policy import Policy
 
 
 class ReLIFT(Method):
     defaults = BASELINE
     uses_demos, demo_rollouts, uses_extra_updates = True, "graded", True
 
-    def __init__(self, recipe: Recipe, policy: "Policy", demos: Sequence[Prompt]) -> None:
-        super().__init__(recipe, policy, demos)
-        self._places = {prompt.demo: place for place, prompt in enumerate(demos)}
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._places = {prompt.demo: place for place, prompt in enumerate(self.demos)}
         self.state["queue"] = []  # places among the shots
 
     def after_step(self, step: Step, tally: Tally) -> None:

@@ -5,25 +5,20 @@ Departure from the first SPIN, as in FEST: ref stays the model before training. 
 the last iteration's model instead.
 """
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..metrics import Tally
-from ..recipe.schema import Recipe
-from ..records import Prompt, Step
-from .fest_dpo import FestDPO
-
-if TYPE_CHECKING:
-    from ..model.policy import Policy
+from ..records import Step
+from .fest import FestDPO
 
 
 class SPIN(FestDPO):
     uses_problems = False
 
-    def __init__(self, recipe: Recipe, policy: "Policy", demos: Sequence[Prompt]) -> None:
-        super().__init__(recipe, policy, demos)
-        if recipe.loss.refresh_every:  # then it cannot be loaded again from model.path
-            self.state |= {f"reference/{name}": x for name, x in policy.reference.weights.items()}
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if self.recipe.loss.refresh_every:  # then it cannot be loaded again from model.path
+            self.state |= {f"reference/{name}": x for name, x in self.policy.reference.weights.items()}
 
     def after_step(self, step: Step, tally: Tally) -> None:
         if (every := self.recipe.loss.refresh_every) and step.number % every == 0:

@@ -14,7 +14,8 @@ from ..errors import InputError, first_line
 from ..recipe.schema import ModelSettings
 from ..records import Trace
 from .attention import NotPackable
-from .fused_model import FusedModel, Head
+from .fused_model import FusedModel
+from .head import Head
 from .liger_layers import suits_liger
 from .loading import quiet_transformers
 from .miniature import NoMiniature, architecture_of, differs, own_logits, working_miniature
@@ -141,7 +142,7 @@ def _verified(model: Any, traits: Traits, expected: list[Tensor], expected_of_ro
         windows.add(window)
         return padded_attention(batch, query, key, value, scale, window)
 
-    fused = FusedModel(model, ModelSettings(attention="sdpa", layers="torch"), 1.0, traits=traits)
+    fused = FusedModel(model, ModelSettings(attention="sdpa", layers="torch"), 1.0, traits)
     fused.attention = noting
     (batch,) = micro_batches(_TRACES, 100, torch.device("cpu"), padded=traits.padded)
     logprobs, gradient = _with_gradient(model, fused(batch, _plain_logprobs, 0))

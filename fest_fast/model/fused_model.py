@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -10,12 +9,11 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-import fest_kernels
-
 from ..errors import InputError
 from ..progress import progress
 from ..recipe.schema import ModelSettings
 from .attention import ATTENTION, use_attention
+from .head import Head
 from .liger_layers import use_liger_layers
 from .packing import MicroBatch, side_by_side, unpadded
 from .parts import decoder_layers, forward_replaced
@@ -23,43 +21,12 @@ from .router_loss import router_losses
 from .traits import Traits
 
 
-@dataclass(frozen=True)
-class Head:
-    """The kernels, bound to the hidden states of a micro-batch's response tokens."""
-
-    hidden: Tensor
-    weight: Tensor
-    targets: Tensor
-    options: dict[str, Any]
-    weight_grad: Tensor | None
-
-    def __getitem__(self, tokens: slice) -> "Head":
-        return replace(self, hidden=self.hidden[tokens], targets=self.targets[tokens])
-
-    @torch.no_grad()
-    def logprobs(self) -> Tensor:
-        return fest_kernels.token_logprobs(self.hidden, self.weight, self.targets, **self.options)[0]
-
-    def loss(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
-        """`grpo_loss` or `sequence_loss`. The weight's gradient is added up during the call."""
-        inputs = (self.hidden, self.weight, self.targets)
-        return kernel(*inputs, *arguments, weight_grad=self.weight_grad, **self.options)
-
-
 class FusedModel(torch.nn.Module):
     """A wrapper such as FSDP2 sees the head's loss made inside `forward`, and so reduces all the gradient."""
 
-    def __init__(
-        self,
-        causal_lm: Any,
-        settings: ModelSettings,
-        temperature: float,
-        gradient_of: Callable[[Tensor], Tensor] | None = None,
-        traits: Traits = Traits(),  # noqa: B008, it is frozen
-    ) -> None:
-        """`gradient_of` gives the fp32 sum of a parameter's gradient. Without it, autograd gets them all."""
+    def __init__(self, causal_lm: Any, settings: ModelSettings, temperature: float, traits: Traits) -> None:
         super().__init__()
-        self.causal_lm, self.traits, self._gradient_of = causal_lm, traits, gradient_of
+        self.causal_lm, self.traits = causal_lm, traits
         self.attention = ATTENTION[settings.attention]
         self._options = {
             "temperature": temperature / traits.logit_scale,
@@ -75,10 +42,10 @@ class FusedModel(torch.nn.Module):
     def forward(
         self,
         batch: MicroBatch,
-        of_head: Callable[[Head], Tensor],
+        of_head: Callable[[Head], Any],
         recompute_above: int,
         router_weights: Tensor | None = None,
-    ) -> Tensor:
+    ) -> Any:
         """`router_weights` adds so much of each trace's auxiliary loss."""
         progress.beat()
         inputs: dict[str, Any]
@@ -95,8 +62,11 @@ class FusedModel(torch.nn.Module):
             hidden, output = self._input_of_head(inputs)
         hidden = hidden.flatten(0, -2).index_select(0, scored)
         head = self.causal_lm.get_output_embeddings()
-        options = {**self._options, "bias": head.bias}
-        result = of_head(Head(hidden, head.weight, batch.targets, options, self._sum_for(head.weight)))
+        segments, options = (
+            (batch.traces, batch.which, batch.token_counts),
+            self._options | {"bias": head.bias},
+        )
+        result = of_head(Head(*segments, hidden, head.weight, batch.targets, options))
         if router_weights is None:
             return result
         rows = unpadded(batch) if self.traits.padded else batch.keys
@@ -124,10 +94,6 @@ class FusedModel(torch.nn.Module):
             self._head_is_checked = True
         return found[0], output
 
-    def _sum_for(self, weight: Tensor) -> Tensor | None:
-        wanted = torch.is_grad_enabled() and weight.requires_grad
-        return self._gradient_of(weight) if wanted and self._gradient_of else None
-
     @contextmanager
     def _set_up(self, tokens: int, recompute_above: int) -> Iterator[None]:
         """For this pass only, since the embedded engine runs the same layers.
@@ -138,16 +104,13 @@ class FusedModel(torch.nn.Module):
         layers, table = self._layers, self.causal_lm.get_input_embeddings()
         recomputed = len(layers) - len(layers) * recompute_above // tokens if torch.is_grad_enabled() else 0
         with ExitStack() as stack:
-            if _is_plain_lookup(table) and (total := self._sum_for(table.weight)) is not None:
-                lookup = partial(_Lookup.apply, table.weight, table.padding_idx, total)
+            if _is_plain_lookup(table) and hasattr(table.weight, "main_grad"):
+                lookup = partial(_Lookup.apply, table.weight, table.padding_idx, table.weight.main_grad)
                 stack.enter_context(forward_replaced(table, lookup))
             for index, layer in enumerate(layers):
-                # torch would compile again for a length of 1.
-                run = (
-                    partial(_compiled(type(layer).forward), layer)
-                    if self._compiles and tokens > 1
-                    else layer.forward
-                )
+                run = layer.forward
+                if self._compiles and tokens > 1:  # torch would compile again for a length of 1
+                    run = partial(_compiled(type(layer).forward), layer)
                 if index < recomputed:
                     run = partial(checkpoint, run, use_reentrant=False, preserve_rng_state=False)
                 stack.enter_context(forward_replaced(layer, run))

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import torch
-from torch import Tensor
+from torch import Tensor, float64
 
 from ..metrics import Tally
 from ..recipe.schema import LossSettings
@@ -14,14 +15,16 @@ from .packing import on_device
 
 
 @dataclass(frozen=True)
-class Scores:
-    """S whole traces, with T response tokens. `logprobs` and `entropy` carry gradient."""
+class Segments:
+    """S whole traces, with the T tokens inside their loss masks end to end."""
 
     traces: list[Trace]
     which: Tensor  # [S], their places in the list that the policy was given
     lengths: Tensor  # [S]
-    logprobs: Tensor  # [T]
-    entropy: Tensor  # [T]
+
+    @cached_property
+    def bounds(self) -> list[int]:
+        return [0, *accumulate(trace.token_count for trace in self.traces)]
 
     def sums(self, values: Tensor) -> Tensor:
         """[T] to [S]."""
@@ -29,10 +32,20 @@ class Scores:
 
     def per_token(self, values: Tensor) -> Tensor:
         """[S] to [T]. Giving the size keeps the host from waiting for the device."""
-        return values.repeat_interleave(self.lengths, output_size=len(self.logprobs))
+        return values.repeat_interleave(self.lengths, output_size=self.bounds[-1])
 
     def per_trace(self, values: Tensor) -> tuple[Tensor, ...]:
-        return values.split([len(trace.response) for trace in self.traces])
+        return values.split([trace.token_count for trace in self.traces])
+
+    def stored(self, of: Callable[[Trace], Tensor | None], otherwise: Tensor) -> Tensor:
+        pieces = zip(map(of, self.traces), self.per_trace(otherwise), strict=True)
+        return torch.cat([other if piece is None else piece for piece, other in pieces])
+
+
+@dataclass(frozen=True)
+class Scores(Segments):
+    logprobs: Tensor  # [T]; these two carry gradient
+    entropy: Tensor
 
     @cached_property
     def ratios(self) -> Tensor:
@@ -48,26 +61,14 @@ class Scores:
         """The present log-probs stand in where there are none: the weights have not moved, or A is 0."""
         return self.stored(lambda trace: trace.old_logprobs, self.logprobs.detach())
 
-    def stored(self, of: Callable[[Trace], Tensor | None], otherwise: Tensor) -> Tensor:
-        pieces = zip(map(of, self.traces), self.per_trace(otherwise), strict=True)
-        return torch.cat([other if piece is None else piece for piece, other in pieces])
 
-
-@dataclass
 class Report:
-    """What a pass with gradient saw. It stays on the device until it is read."""
+    """What a pass with gradient saw, summed over tokens. It stays on the device until it is read."""
 
-    tokens: int
-    ratios: Tensor  # [S]: R of each trace, where the pass needed it
-    entropy: Tensor  # these three are summed over tokens
-    clipped: Tensor
-    kl: Tensor
-
-    @staticmethod
-    def of(traces: Sequence[Trace], device: torch.device) -> "Report":
-        sums = (torch.zeros((), dtype=torch.float64, device=device) for _ in range(3))
-        return Report(
-            sum(len(trace.response) for trace in traces), torch.zeros(len(traces), device=device), *sums
+    def __init__(self, traces: Sequence[Trace], device: torch.device) -> None:
+        self.tokens = sum(trace.token_count for trace in traces)
+        self.entropy, self.clipped, self.kl = (
+            torch.zeros((), dtype=float64, device=device) for _ in range(3)
         )
 
     def add_to(self, tally: Tally, stream: str, weight: float = 1.0) -> None:
@@ -76,8 +77,8 @@ class Report:
 
 
 def ratios_of(traces: Sequence[Trace], logprobs: Sequence[Tensor], device: torch.device) -> Tensor:
-    """R of each trace, as `Scores.ratios` adds it up."""
-    each = [(x - _reference(t)).sum(dtype=torch.float64) for t, x in zip(traces, logprobs, strict=True)]
+    """R of each trace, as `Scores.ratios` sums it."""
+    each = [(x - _reference(t)).sum(dtype=float64) for t, x in zip(traces, logprobs, strict=True)]
     return torch.stack(each).float() if each else torch.zeros(0, device=device)
 
 

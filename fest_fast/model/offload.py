@@ -29,6 +29,21 @@ def on_host(tensor: Tensor, device: torch.device) -> Tensor:
     return pinned.copy_(tensor)
 
 
+class Offloaded:
+    """Frozen parameters that live on the host, and visit the device. So nothing is ever copied back."""
+
+    def __init__(self, parameters: Iterable[Tensor], device: torch.device) -> None:
+        self._device, self._on_host = device, {x: on_host(x.data, device) for x in parameters}
+
+    def to_host(self) -> None:
+        for parameter, kept in self._on_host.items():
+            parameter.data = kept
+
+    def to_device(self) -> None:
+        for parameter, kept in self._on_host.items():
+            parameter.data = kept.to(self._device, non_blocking=True)
+
+
 class _PinnedPages(mmap.mmap):
     """torch's own pinned allocator rounds up to a power of two: 90% more for a 7B model."""
 

@@ -1,4 +1,7 @@
-"""fp32 master weights, their gradient and AdamW, behind a model that may compute in bf16."""
+"""fp32 master weights, their gradient and AdamW, behind a model that may compute in bf16.
+
+During an update each trained parameter has a `main_grad`: its fp32 gradient, which micro-batches add to.
+"""
 
 import math
 from collections.abc import Collection
@@ -10,7 +13,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from ..distributed.ranks import Ranks
-from ..recipe.schema import OptimSettings
+from ..recipe.schema import Recipe
 from ..records import Saved, State
 from .offload import on_host, run_overlapped
 from .sharding import local, sharded_like
@@ -25,18 +28,17 @@ class _Moments(NamedTuple):
 
 
 class Optimizer:
-    def __init__(
-        self, model: Any, settings: OptimSettings, ranks: Ranks, dtype: torch.dtype, extra: bool
-    ) -> None:
-        """Leaves the model on the device, computing in `dtype`. Of a sharded one it has this rank's slices.
+    def __init__(self, model: Any, recipe: Recipe, ranks: Ranks, extra: bool) -> None:
+        """Leaves the model on the device, in `model.dtype`. Of a sharded one it has this rank's slices.
 
         `extra` adds a second AdamW over the same masters. It is seldom used, so it lives on the host.
         """
-        self._settings, self._ranks, self._device = settings, ranks, ranks.device
-        self._offloads, self._is_sharded = settings.offload_optimizer is True, settings.shard is True
+        self._settings, self._ranks, self._device = recipe.optim, ranks, ranks.device
+        self._offloads, self._is_sharded = recipe.optim.offload_optimizer, recipe.optim.shard
         self._parameters = {name: x for name, x in model.named_parameters() if x.requires_grad}
         self._masters = {name: local(parameter.data) for name, parameter in self._parameters.items()}
         if not self._is_sharded:  # FSDP2's slices are the masters, and it casts them itself
+            dtype = getattr(torch, recipe.model.dtype)
             for name, parameter in model.named_parameters():
                 if parameter.requires_grad:
                     self._masters[name] = self._placed(parameter.data.float(), self._offloads)
@@ -46,10 +48,9 @@ class Optimizer:
         self.masters = {name: sharded_like(self._parameters[name], x) for name, x in self._masters.items()}
         self._moments = self._new_moments(self._offloads)
         self._extra_moments = self._new_moments(offloaded=True) if extra else {}
-        self.gradient = torch.empty(0, device=self._device)  # all of it, in one piece for the ranks to add up
-        self._gradients: dict[str, Tensor] = {}
-        for name, parameter in self._parameters.items():
-            parameter.register_post_accumulate_grad_hook(partial(_move_gradient, self._gradients, name))
+        self.gradient = torch.empty(0, device=self._device)  # all of it, in one piece for one all-reduce
+        for parameter in self._parameters.values():
+            parameter.register_post_accumulate_grad_hook(_move_gradient)
 
     def learning_rate(self, step: int) -> float:
         first, last, warmup = self._settings.lr, self._settings.final_lr, self._settings.warmup_steps
@@ -66,10 +67,10 @@ class Optimizer:
         sizes = [master.numel() for master in self._masters.values()]
         self.gradient = torch.zeros(sum(sizes), device=self._device)
         for (name, master), piece in zip(self._masters.items(), self.gradient.split(sizes), strict=True):
-            self._gradients[name] = piece.view_as(master)
+            self._parameters[name].main_grad = piece.view_as(master)
 
-    def add_up(self, gradient: Tensor) -> None:
-        """Over the ranks. FSDP2 has done so in each pass."""
+    def all_reduce(self, gradient: Tensor) -> None:
+        """Sums it over the ranks. FSDP2 has done so in each pass."""
         if not self._is_sharded:
             self._ranks.add_up(gradient)
 
@@ -77,13 +78,10 @@ class Optimizer:
         norm = float(torch.nn.utils.get_total_norm(gradient.split(_NORM_PIECE)))
         return math.hypot(*self._ranks.gather(norm)) if self._is_sharded else norm
 
-    def gradient_of(self, parameter: Tensor) -> Tensor:
-        """Its part of the gradient, to be added to."""
-        return next(self._gradients[name] for name, each in self._parameters.items() if each is parameter)
-
     def drop_gradient(self) -> None:
         self.gradient = self.gradient.new_empty(0)
-        self._gradients.clear()
+        for parameter in self._parameters.values():
+            vars(parameter).pop("main_grad", None)
 
     def update(self, step: int) -> tuple[float, bool]:
         """Applies and drops the gradient. Returns its norm before clipping, and whether it was skipped."""
@@ -92,7 +90,7 @@ class Optimizer:
     def extra_update(self, frozen: Collection[str]) -> tuple[float, bool]:
         """The same, by the second AdamW. A frozen parameter is neither in the norm nor decayed."""
         for name in frozen:
-            self._gradients[name].zero_()
+            self._parameters[name].main_grad.zero_()
         free = {name: moments for name, moments in self._extra_moments.items() if name not in frozen}
         return self._update(free, self._settings.extra_lr, self._settings.extra_max_grad_norm)
 
@@ -140,7 +138,7 @@ class Optimizer:
         weight, average, square, count = state
         beta1, beta2 = self._settings.adam_betas
         adamw(
-            [weight], [self._gradients[name]], [average], [square], [], [count], fused=True,
+            [weight], [self._parameters[name].main_grad], [average], [square], [], [count], fused=True,
             lr=rate, weight_decay=self._settings.weight_decay, beta1=beta1, beta2=beta2,
             eps=self._settings.adam_eps, amsgrad=False, maximize=False,
         )  # fmt: skip
@@ -149,8 +147,8 @@ class Optimizer:
         local(self._parameters[name].data).copy_(weight)
 
 
-def _move_gradient(totals: dict[str, Tensor], name: str, parameter: Tensor) -> None:
-    """Micro-batches add up in fp32, and the model's own gradient is freed as soon as it is made."""
+def _move_gradient(parameter: Any) -> None:
+    """The model's own gradient is freed as soon as it is made."""
     if parameter.grad is not None:  # the kernels add the head's themselves
-        totals[name].add_(local(parameter.grad))
+        parameter.main_grad.add_(local(parameter.grad))
         parameter.grad = None

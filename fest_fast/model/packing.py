@@ -16,7 +16,7 @@ _SHARED_KEYS_PER_TOKEN = 8  # a shared prompt's keys and values are copied for e
 
 @dataclass(frozen=True, eq=False)
 class MicroBatch:
-    """S traces, with N input tokens and T response tokens in all.
+    """S traces, with N input tokens and T tokens inside their loss masks.
 
     The first trace of each prompt holds it. The others begin at its last token, and attend to the first's
     keys before their own.
@@ -31,17 +31,13 @@ class MicroBatch:
     input_bounds: Tensor  # [S + 1]
     keys: Tensor | None  # `seen`, end to end; None if nothing is shared
     key_bounds: Tensor  # [S + 1]
-    scored: Tensor  # [T], the inputs whose next token is a response's
+    scored: Tensor  # [T], the inputs whose next token is inside a mask
     targets: Tensor  # [T]
-    response_lengths: Tensor  # [S]
+    token_counts: Tensor  # [S]
 
     @property
     def key_lengths(self) -> list[int]:
         return [len(trace) for trace in self.traces]
-
-    @property
-    def response_bounds(self) -> list[int]:
-        return [0, *accumulate(len(trace.response) for trace in self.traces)]
 
 
 def micro_batches(
@@ -63,7 +59,7 @@ def micro_batches(
     if bundles is None:
         by_prompt = defaultdict(list)
         for place, trace in enumerate(traces):
-            by_prompt[tuple(trace.prompt)].append(place)
+            by_prompt[_prompt_key(trace)].append(place)
         bundles = list(by_prompt.values())
     pieces = [piece for bundle in bundles for piece in _cut_to_fit(traces, bundle, capacity)]
     for chosen in _first_fit([size_of([traces[place] for place in piece]) for piece in pieces], capacity):
@@ -75,28 +71,22 @@ def side_by_side(batch: MicroBatch) -> tuple[Tensor, Tensor]:
     """A row of ids for each trace, padded on the right, and the places of the scored inputs in all rows."""
     width, device = max(batch.key_lengths), batch.input_ids.device
     rows = np.stack([np.pad(seen, (0, width - len(seen)), "edge") for seen in batch.seen])
-    scored = [
-        row * width + np.arange(len(trace.prompt) - 1, len(trace)) for row, trace in enumerate(batch.traces)
-    ]
-    return batch.input_ids[on_device(rows, device, np.int64)], on_device(
-        np.concatenate(scored), device, np.int64
-    )
+    scored = [row * width + _scored_inputs(trace) for row, trace in enumerate(batch.traces)]
+    return batch.input_ids[on_device(rows, device, np.int64)], joined(scored, device)
 
 
 def unpadded(batch: MicroBatch) -> Tensor:
     """The places of each trace's inputs in the rows of `side_by_side`, end to end."""
-    lengths = np.array(batch.key_lengths)
-    return on_device(
-        np.flatnonzero(np.arange(lengths.max()) < lengths[:, None]), batch.which.device, np.int64
-    )
+    width = max(batch.key_lengths)
+    return joined([row * width + np.arange(n) for row, n in enumerate(batch.key_lengths)], batch.which.device)
 
 
 def size_of(traces: Sequence[Trace], padded: bool = False) -> int:
     """How much of a micro-batch they take together, in tokens."""
     if padded:
         return len(traces) * max(map(len, traces))
-    prompts = {tuple(trace.prompt) for trace in traces}
-    return sum(map(_room_beside_prompt, traces)) + sum(_room_of_prompt(prompt) for prompt in prompts)
+    one_of_each_prompt = {_prompt_key(trace): trace for trace in traces}.values()
+    return sum(map(_room_beside_prompt, traces)) + sum(map(_room_of_prompt, one_of_each_prompt))
 
 
 def on_device(values: Sequence[float] | np.ndarray, device: torch.device, dtype: type = np.float32) -> Tensor:
@@ -105,19 +95,31 @@ def on_device(values: Sequence[float] | np.ndarray, device: torch.device, dtype:
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
+def joined(indices: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    return on_device(np.concatenate(indices), device, np.int64)
+
+
+def _prompt_key(trace: Trace) -> bytes:
+    return trace.ids[: trace.prompt_length].tobytes()
+
+
+def _scored_inputs(trace: Trace) -> np.ndarray:
+    return np.flatnonzero(np.frombuffer(trace.loss_mask, bool)) - 1
+
+
 def _room_beside_prompt(trace: Trace) -> int:
-    return len(trace) - _room_of_prompt(trace.prompt)
+    return len(trace) - _room_of_prompt(trace)
 
 
-def _room_of_prompt(prompt: Sequence[int]) -> int:
+def _room_of_prompt(trace: Trace) -> int:
     """What is saved each time that it is shared."""
-    return len(prompt) - 1 - len(prompt) // _SHARED_KEYS_PER_TOKEN
+    return trace.prompt_length - 1 - trace.prompt_length // _SHARED_KEYS_PER_TOKEN
 
 
 def _cut_to_fit(traces: Sequence[Trace], bundle: list[int], capacity: int) -> list[list[int]]:
     if size_of([traces[place] for place in bundle]) <= capacity:
         return [bundle]
-    room = capacity - _room_of_prompt(traces[bundle[0]].prompt)
+    room = capacity - _room_of_prompt(traces[bundle[0]])
     pieces = _first_fit([_room_beside_prompt(traces[place]) for place in bundle], room)
     return [[bundle[index] for index in piece] for piece in pieces]
 
@@ -152,30 +154,30 @@ def _first_fit(sizes: list[int], capacity: int) -> list[list[int]]:
 
 
 def _pack(traces: list[Trace], which: list[int], device: torch.device) -> MicroBatch:
-    def joined(*pieces: Sequence[int] | np.ndarray, dtype: type = np.int64) -> Tensor:
-        return on_device(np.concatenate(pieces), device, dtype)
-
-    prompt_starts: dict[tuple[int, ...], int] = {}
-    ids, positions, keys, scored, end = [], [], [], [], 0
+    prompt_starts: dict[bytes, int] = {}
+    inputs, positions, seen, scored, targets, start = [], [], [], [], [], 0
     for trace in traces:
-        start = prompt_starts.setdefault(tuple(trace.prompt), end)
-        shared = 0 if start == end else len(trace.prompt) - 1
-        ids.append(trace.prompt[shared:] + trace.response[:-1])
+        prompt_start = prompt_starts.setdefault(_prompt_key(trace), start)
+        shared = 0 if prompt_start == start else trace.prompt_length - 1
+        ids, own_scored, end = np.asarray(trace.ids), _scored_inputs(trace), start + len(trace) - shared
+        inputs.append(ids[shared:-1])
         positions.append(np.arange(shared, len(trace)))
-        keys.append(np.r_[start : start + shared, end : (end := end + len(ids[-1]))])
-        scored.append(np.arange(end - len(trace.response), end))
-    lengths = [len(each) for each in ids]
+        seen.append(np.r_[prompt_start : prompt_start + shared, start:end])
+        scored.append(seen[-1][own_scored])
+        targets.append(ids[own_scored + 1])
+        start = end
+    lengths = [len(each) for each in inputs]
     return MicroBatch(
         traces,
         lengths,
-        keys,
-        joined(which),
-        input_ids=joined(*ids),
-        positions=joined(*positions),
-        input_bounds=joined([0, *accumulate(lengths)], dtype=np.int32),
-        keys=joined(*keys) if end < sum(map(len, traces)) else None,
-        key_bounds=joined([0, *accumulate(map(len, traces))], dtype=np.int32),
-        scored=joined(*scored),
-        targets=joined(*(trace.response for trace in traces)),
-        response_lengths=joined([len(trace.response) for trace in traces]),
+        seen,
+        on_device(which, device, np.int64),
+        input_ids=joined(inputs, device),
+        positions=joined(positions, device),
+        input_bounds=on_device([0, *accumulate(lengths)], device, np.int32),
+        keys=joined(seen, device) if sum(lengths) < sum(map(len, traces)) else None,
+        key_bounds=on_device([0, *accumulate(map(len, traces))], device, np.int32),
+        scored=joined(scored, device),
+        targets=joined(targets, device),
+        token_counts=on_device([trace.token_count for trace in traces], device, np.int64),
     )

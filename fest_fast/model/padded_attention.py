@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .packing import MicroBatch, on_device
+from .packing import MicroBatch, joined
 
 _LEAST_FILL = 0.8  # of a padded row
 
@@ -76,7 +76,4 @@ def _lay_out(batch: MicroBatch) -> _Layout:
         queries.append(keys[-1][skipped:])
         outputs[place] = end + np.arange(len(seen) - batch.lengths[place], len(seen)) - skipped
         end += len(queries[-1])
-    device = batch.input_ids.device
-    return _Layout(
-        buckets, *(on_device(np.concatenate(x), device, np.int64) for x in (queries, keys, outputs))
-    )
+    return _Layout(buckets, *(joined(x, batch.input_ids.device) for x in (queries, keys, outputs)))

@@ -2,54 +2,55 @@
 
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
-from typing import TypeVar, cast
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from ..distributed.ranks import Ranks
 from ..errors import InputError, RunError
-from ..recipe.schema import LossSettings, OptimSettings
+from ..recipe.schema import Recipe
 from ..records import Rollout, Trace
-from .fused_model import FusedModel, Head
-from .head_losses import SequenceLoss, on_clipped, on_likelihood, on_sequences
+from .family_check import traits_of
+from .fused_model import FusedModel
+from .head import Head
 from .objectives import Report, Scores, policy_loss, ratios_of
+from .optimizer import Optimizer
 from .packing import MicroBatch, micro_batches, on_device
-from .reference import Reference
-from .sharding import Lockstep, Pass, local
+from .reference import PolicyWithoutAdapters, Reference
+from .sharding import Lockstep, Pass, local, shard
 
 T = TypeVar("T")
 AnyTrace = TypeVar("AnyTrace", bound=Trace)
 _FEWEST_TOKENS = 256  # below this, halving frees next to nothing
-# Takes R of some traces, and their places in the list that the policy was given.
-OfRatios = Callable[[Tensor, Tensor], Tensor]
 
 
 class Policy:
     def __init__(
-        self,
-        model: FusedModel,
-        weights: dict[str, Tensor],
-        reference: Reference | None,
-        loss: LossSettings,
-        optim: OptimSettings,
-        ranks: Ranks,
+        self, model: Any, recipe: Recipe, ranks: Ranks, uses_reference: bool, uses_extra_updates: bool
     ) -> None:
-        self.weights = weights  # the fp32 masters, by name, to be read and not written
-        self.has_moved = False  # since the step's rollouts were sampled
-        self.fused, self.model, self._reference, self._loss = model, model.causal_lm, reference, loss
-        self.device = ranks.device
-        self.micro_batch_tokens, self.recompute_above = (
-            int(optim.micro_batch_tokens),
-            int(optim.recompute_above),
-        )
-        self.newly_scored: set[Trace] = set()  # by the reference, until the learner has shared them
+        """Takes over a model as it was loaded, with any adapters."""
+        self.model, self.device, self.loss_settings = model, ranks.device, recipe.loss
+        optim, traits = recipe.optim, traits_of(model.config)
+        for name in traits.unused:
+            model.get_submodule(name).requires_grad_(False)
+        self.has_reference, self._reference = uses_reference or bool(recipe.loss.kl_coef), None
+        if self.has_reference and not recipe.model.lora_rank:  # before the model is fused, sharded or cast
+            self._reference = Reference(model, recipe, ranks)
+        self.fused = FusedModel(model, recipe.model, recipe.rollout.temperature, traits)
+        if self.has_reference and recipe.model.lora_rank:
+            self._reference = PolicyWithoutAdapters(self.fused)
+        self._lockstep = None
+        if optim.shard:
+            shard(self.fused, ranks, getattr(torch, recipe.model.dtype))
+            roots = {self.fused, self._reference.fused} if self._reference else {self.fused}
+            self._lockstep = Lockstep(ranks, roots, self._idle_pass)
+        self.optimizer = Optimizer(model, recipe, ranks, uses_extra_updates)
+        self.weights = self.optimizer.masters  # in fp32, by name, to be read and not written
+        self.micro_batch_tokens, self.recompute_above = optim.micro_batch_tokens, optim.recompute_above
+        self._has_moved = False
         self._router_weights: dict[Trace, float] = {}  # of the auxiliary losses that are yet to be added
-        self.has_reference = reference is not None
-        roots = list({model: None} | ({reference.fused: None} if reference else {}))
-        self._lockstep = Lockstep(ranks, roots, self._idle_pass) if optim.shard is True else None
 
     @property
     def reference(self) -> Reference:
@@ -89,10 +90,24 @@ class Policy:
         if self._lockstep:
             self._lockstep.wait_for(Pass.NONE)
 
+    @contextmanager
+    def adding_term(self, router_weights: Mapping[Trace, float], has_moved: bool) -> Iterator[None]:
+        """Around a term of an update. `has_moved` is of the weights, since the rollouts were sampled.
+
+        If the model has a router's loss, each trace's is added once: in its first pass, or in one of its own.
+        """
+        self._has_moved = has_moved
+        self._router_weights = {
+            x: w for x, w in router_weights.items() if w and self.fused.traits.router_coef
+        }
+        yield
+        if left := list(self._router_weights):
+            self.likelihood_gradient(left, torch.zeros(len(left), device=self.device))
+
     # Without gradient.
 
     def logprobs(self, traces: Sequence[Trace]) -> list[Tensor]:
-        """Of each response token."""
+        """Of each token inside the mask."""
         return self._logprobs(self.fused, traces, Pass.SCORE)
 
     def score_old(self, traces: Sequence[Trace]) -> None:
@@ -104,11 +119,9 @@ class Policy:
         """Keeps their log-probs under the reference, for those that have none yet."""
         if missing := [trace for trace in traces if trace.ref_logprobs is None]:
             with self.reference.in_use() as model:
-                for trace, logprobs in zip(
-                    missing, self._logprobs(model, missing, Pass.REFERENCE), strict=True
-                ):
-                    trace.ref_logprobs = logprobs
-            self.newly_scored.update(missing)
+                scores = self._logprobs(model, missing, Pass.REFERENCE)
+            for trace, logprobs in zip(missing, scores, strict=True):
+                trace.ref_logprobs = logprobs
 
     def logratios(self, traces: Sequence[Trace]) -> Tensor:
         """R of each trace."""
@@ -120,46 +133,36 @@ class Policy:
     def policy_gradient(
         self,
         traces: Sequence[Trace],
-        advantages: Tensor | OfRatios,
+        advantages: Tensor,
         scale: float,
         entropy_scale: float,
         kl_coef: float = 0.0,
     ) -> Report:
-        """Of -scale * sum(term) - entropy_scale * sum(H), over tokens, with the recipe's objective.
+        """Of -scale * sum(term) - entropy_scale * sum(H), with the recipe's objective and one A a trace."""
+        settings, report = self.loss_settings, Report(traces, self.device)
+        is_plain = settings.objective == "clip" and not (kl_coef or settings.importance_cap)
 
-        There is one advantage a trace, which may depend on R.
-        """
-        needs_reference, settings = bool(kl_coef) or callable(advantages), self._loss
-        self._require_old_logprobs(traces, None if needs_reference else advantages)
-        plain = settings.objective == "clip" and not (needs_reference or settings.importance_cap)
-        if plain and isinstance(advantages, Tensor) and all(isinstance(trace, Rollout) for trace in traces):
-            report = Report.of(traces, self.device)
-            for batch in self._batches(traces):
-                self.backward(
-                    batch, partial(on_clipped, batch, advantages, settings, scale, entropy_scale, report)
-                )
-            return report
+        def of_scores(scores: Scores) -> Tensor:
+            return scale * policy_loss(scores, advantages[scores.which], settings, report, kl_coef)
 
-        def loss(scores: Scores, report: Report) -> Tensor:
-            if callable(advantages):
-                ratios = report.ratios[scores.which] = scores.ratios.detach()
-                each = advantages(ratios, scores.which).detach()
-            else:
-                each = advantages[scores.which]
-            return scale * policy_loss(scores, each, settings, report, kl_coef)
+        def of_head(head: Head) -> Tensor:
+            if is_plain and all(isinstance(trace, Rollout) for trace in head.traces):
+                return head.clipped_loss(advantages[head.which], settings, scale, entropy_scale, report)
+            return head.sequence_loss(of_scores, entropy_scale, report)
 
-        self.score_reference(traces if needs_reference else [])
-        return self._sequence_gradient(traces, loss, entropy_scale)
+        self._require_old_logprobs(traces, advantages, kl_coef)
+        self.score_reference(traces if kl_coef else [])
+        self.backward(traces, of_head)
+        return report
 
-    def ratio_gradient(self, traces: Sequence[Trace], loss: OfRatios, entropy_scale: float) -> Report:
-        """Of loss(R) - entropy_scale * sum(H). `loss` must be a sum of one term a trace."""
-
-        def of_scores(scores: Scores, report: Report) -> Tensor:
-            report.ratios[scores.which] = scores.ratios.detach()
-            return loss(scores.ratios, scores.which)
-
+    def ratio_gradient(
+        self, traces: Sequence[Trace], loss: Callable[[Tensor, Tensor], Tensor], entropy_scale: float
+    ) -> Report:
+        """Of loss(R, which) - entropy_scale * sum(H): a sum over the traces numbered `which`."""
         self.score_reference(traces)
-        return self._sequence_gradient(traces, of_scores, entropy_scale)
+        return self._sequence_gradient(
+            traces, lambda scores: loss(scores.ratios, scores.which), entropy_scale
+        )
 
     def token_gradient(
         self,
@@ -169,10 +172,10 @@ class Policy:
     ) -> Report:
         """Of the sum over traces of loss(trace, log p, H) - entropy_scale * sum(H).
 
-        log p and H have one value a response token, and both carry gradient.
+        log p and H have one value for each token inside the mask, and both carry gradient.
         """
 
-        def of_scores(scores: Scores, _: Report) -> Tensor:
+        def of_scores(scores: Scores) -> Tensor:
             each = (scores.per_trace(scores.logprobs), scores.per_trace(scores.entropy))
             return torch.stack(list(map(loss, cast(list[AnyTrace], scores.traces), *each))).sum()
 
@@ -180,62 +183,53 @@ class Policy:
 
     def likelihood_gradient(self, traces: Sequence[Trace], weights: Tensor) -> None:
         """Of -sum(weight * log p)."""
-        for batch in self._batches(traces):
-            self.backward(batch, partial(on_likelihood, weights[batch.which], batch.response_lengths))
+        self.backward(traces, lambda head: head.likelihood_loss(weights[head.which]))
 
-    def backward(self, batch: MicroBatch, loss: Callable[[Head], Tensor]) -> None:
-        owed = [self._router_weights.pop(trace, 0.0) for trace in batch.traces]
-        weights = on_device(owed, self.device) if any(owed) else None
-        self._run(Pass.GRADIENT, lambda: self.fused(batch, loss, self.recompute_above, weights).backward())
+    def backward(
+        self, traces: Sequence[Trace], loss: Callable[[Head], Tensor], bundles: list[list[int]] | None = None
+    ) -> None:
+        """Of each micro-batch's loss. `bundles` are as in `micro_batches`."""
+        for batch in self._batches(traces, bundles):
+            owed = [self._router_weights.pop(trace, 0.0) for trace in batch.traces]
+            weights = on_device(owed, self.device) if any(owed) else None
+            with self._in_turn(Pass.GRADIENT):
+                self.fused(batch, loss, self.recompute_above, weights).backward()
 
-    @contextmanager
-    def adding_router_loss(self, weights: Mapping[Trace, float]) -> Iterator[None]:
-        """Of each trace once, if the model has one: in its first pass in here, or else in one of its own."""
-        self._router_weights = {x: w for x, w in weights.items() if w and self.fused.traits.router_coef}
-        yield
-        if left := list(self._router_weights):
-            self.likelihood_gradient(left, torch.zeros(len(left), device=self.device))
-
-    def _run(self, kind: Pass, work: Callable[[], T]) -> T:
-        return self._lockstep.run(kind, work) if self._lockstep else work()
-
-    def _idle_pass(self, kind: Pass) -> None:
-        (batch,) = self._batches([Trace([0], [0])])
-        model = self.reference.fused if kind == Pass.REFERENCE else self.fused
-        with torch.set_grad_enabled(kind == Pass.GRADIENT):
-            loss = model(batch, partial(on_likelihood, batch.targets * 0.0, batch.response_lengths), 0)
-        if kind == Pass.GRADIENT:
-            loss.backward()
-
-    def _sequence_gradient(self, traces: Sequence[Trace], loss: SequenceLoss, entropy_scale: float) -> Report:
-        report = Report.of(traces, self.device)
-        for batch in self._batches(traces):
-            self.backward(batch, partial(on_sequences, batch, loss, entropy_scale, report))
+    def _sequence_gradient(
+        self, traces: Sequence[Trace], loss: Callable[[Scores], Tensor], entropy_scale: float
+    ) -> Report:
+        report = Report(traces, self.device)
+        self.backward(traces, lambda head: head.sequence_loss(loss, entropy_scale, report))
         return report
-
-    def _batches(self, traces: Sequence[Trace]) -> Iterator[MicroBatch]:
-        return micro_batches(traces, self.micro_batch_tokens, self.device, None, self.fused.traits.padded)
 
     @torch.no_grad()
     def _logprobs(self, model: FusedModel, traces: Sequence[Trace], kind: Pass) -> list[Tensor]:
         scored: dict[Trace, Tensor] = {}
         for batch in self._batches(traces):
-            logprobs = self._run(kind, partial(model, batch, Head.logprobs, self.recompute_above))
-            scored.update(
-                zip(batch.traces, logprobs.split([len(t.response) for t in batch.traces]), strict=True)
-            )
+            with self._in_turn(kind):
+                scored.update(zip(batch.traces, model(batch, Head.logprobs, 0), strict=True))
         return [scored[trace] for trace in traces]
 
-    def _require_old_logprobs(self, traces: Sequence[Trace], advantages: object) -> None:
-        """A rollout whose advantage is known to be 0 needs none."""
-        lacking = [
-            n for n, trace in enumerate(traces) if isinstance(trace, Rollout) and trace.old_logprobs is None
-        ]
-        if (
-            self.has_moved
-            and lacking
-            and (not isinstance(advantages, Tensor) or advantages.cpu()[lacking].any())
-        ):
+    def _batches(
+        self, traces: Sequence[Trace], bundles: list[list[int]] | None = None
+    ) -> Iterator[MicroBatch]:
+        return micro_batches(traces, self.micro_batch_tokens, self.device, bundles, self.fused.traits.padded)
+
+    def _in_turn(self, kind: Pass) -> AbstractContextManager[None]:
+        return self._lockstep.in_turn(kind) if self._lockstep else nullcontext()
+
+    def _idle_pass(self, kind: Pass) -> None:
+        (batch,) = self._batches([Trace([0], [0])])
+        model = self.reference.fused if kind == Pass.REFERENCE else self.fused
+        with torch.set_grad_enabled(kind == Pass.GRADIENT):
+            loss = model(batch, lambda head: head.likelihood_loss(batch.targets * 0.0), 0)
+        if kind == Pass.GRADIENT:
+            loss.backward()
+
+    def _require_old_logprobs(self, traces: Sequence[Trace], advantages: Tensor, kl_coef: float) -> None:
+        """With no KL term, a rollout whose advantage is 0 needs none."""
+        lacking = [n for n, x in enumerate(traces) if isinstance(x, Rollout) and x.old_logprobs is None]
+        if self._has_moved and lacking and (kl_coef or advantages.cpu()[lacking].any()):
             raise InputError(
                 "the method reinforces rollouts that have no old log-probs: it needs "
                 'demo_rollouts = "reinforced", or a needs_old_logprobs that returns them'

@@ -11,13 +11,12 @@ from torch import Tensor
 import fest_kernels
 
 from ..errors import RunError, first_line
-from ..recipe.schema import ModelSettings, RolloutSettings
+from ..recipe.schema import ModelSettings, Recipe
 from ..records import Trace
 from . import liger_layers
 from .attention import ATTENTION
 from .family_check import traits_of
 from .loading import layer_settings
-from .optimizer import Optimizer
 from .packing import micro_batches
 from .parts import decoder_layers
 from .policy import Policy
@@ -47,23 +46,20 @@ def check_fast_parts(model: Any, settings: ModelSettings) -> None:
                 raise RunError(f"{name} differs from plain torch by {difference:.1%} on this machine: {cure}")
 
 
-def worst_case(rollout: RolloutSettings, prompt_tokens: int, capacity: int) -> list[Trace]:
-    """The fullest micro-batch that the recipe's limits allow, with one sequence of the greatest length."""
-    prompt, response = [0] * prompt_tokens, [0] * rollout.max_tokens
-    groups = max(rollout.prompts, rollout.demo_prompts)
-    traces = [Trace(prompt, response)]
-    while len(traces) < groups * rollout.group_size and (room := capacity - sum(map(len, traces))) > 0:
+def run_worst_case(policy: Policy, recipe: Recipe) -> int:
+    """Forward and backward, changing no weight. Returns how many tokens that was.
+
+    It is the fullest micro-batch that the recipe's limits allow, with one sequence of the greatest length.
+    """
+    rollout, response = recipe.rollout, [0] * recipe.rollout.max_tokens
+    most = max(rollout.prompts, rollout.demo_prompts) * rollout.group_size
+    traces = [Trace([0] * recipe.data.max_prompt_tokens, response)]
+    while len(traces) < most and (room := policy.micro_batch_tokens - sum(map(len, traces))) > 0:
         traces.append(Trace([0], response[:room]))
-    return traces
-
-
-def run_worst_case(policy: Policy, optimizer: Optimizer, rollout: RolloutSettings, prompt_tokens: int) -> int:
-    """Forward and backward, changing no weight. Returns how many tokens that was."""
-    traces = worst_case(rollout, prompt_tokens, policy.micro_batch_tokens)
-    optimizer.zero_gradient()
+    policy.optimizer.zero_gradient()
     policy.score_reference(traces[:1] if policy.has_reference else [])
     policy.token_gradient(traces, lambda _, logprobs, entropy: (logprobs + entropy).sum())
-    optimizer.drop_gradient()
+    policy.optimizer.drop_gradient()
     return sum(map(len, traces))
 
 

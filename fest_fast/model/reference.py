@@ -2,45 +2,44 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
-from . import offload
+from ..distributed.ranks import Ranks
+from ..recipe.schema import Recipe
+from .family_check import traits_of
 from .fused_model import FusedModel
 from .lora import adapters_off
+from .offload import Offloaded
+from .sharding import shard
+from .weights import empty_copy
 
 
 class Reference:
-    """A model of its own, which stays where it is."""
+    """A copy of a model as it was loaded."""
 
-    def __init__(self, fused: FusedModel) -> None:
-        self.fused = fused
-        self.weights = {name: x.detach() for name, x in fused.causal_lm.named_parameters()}
-
-    @contextmanager
-    def in_use(self) -> Iterator[FusedModel]:
-        yield self.fused
-
-
-class OffloadedReference(Reference):
-    def __init__(self, fused: FusedModel, device: torch.device) -> None:
-        super().__init__(fused)
-        self.weights = {name: offload.on_host(x, device) for name, x in self.weights.items()}
-        self._device = device
-        self._place(self.weights)
+    def __init__(self, model: Any, recipe: Recipe, ranks: Ranks) -> None:
+        copy, optim, dtype = empty_copy(model), recipe.optim, getattr(torch, recipe.model.dtype)
+        for ours, theirs in zip(copy.parameters(), model.parameters(), strict=True):
+            ours.data = theirs.data if optim.shard else theirs.data.to(ranks.device, dtype, copy=True)
+        self.fused = FusedModel(copy, recipe.model, recipe.rollout.temperature, traits_of(model.config))
+        if optim.shard:
+            shard(self.fused, ranks, dtype, optim.offload_reference)
+        else:
+            copy.to(ranks.device)
+        offloads = optim.offload_reference and not optim.shard  # FSDP2 moves its own
+        self._offloaded = Offloaded(copy.parameters() if offloads else (), ranks.device)
+        self._offloaded.to_host()
+        self.weights = {name: x.detach() for name, x in copy.named_parameters()}
 
     @contextmanager
     def in_use(self) -> Iterator[FusedModel]:
-        """It does not change in here, so its copy on the device is dropped afterwards and not copied back."""
         try:
-            self._place({name: x.to(self._device, non_blocking=True) for name, x in self.weights.items()})
+            self._offloaded.to_device()
             yield self.fused
         finally:
-            self._place(self.weights)
-
-    def _place(self, tensors: dict[str, torch.Tensor]) -> None:
-        for name, parameter in self.fused.causal_lm.named_parameters():
-            parameter.data = tensors[name]
+            self._offloaded.to_host()
 
 
 class PolicyWithoutAdapters(Reference):

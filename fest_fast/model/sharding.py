@@ -1,7 +1,8 @@
 """FSDP2: each rank keeps a slice of every parameter, and all must make the same passes in the same order."""
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, TypeVar
 
@@ -78,18 +79,19 @@ class Pass(IntEnum):
 class Lockstep:
     """Lets ranks have uneven work: one that does not want the next pass makes it on a token, for nothing."""
 
-    def __init__(self, ranks: Ranks, roots: Sequence[Any], idle: Callable[[Pass], object]) -> None:
+    def __init__(self, ranks: Ranks, roots: Collection[Any], idle: Callable[[Pass], object]) -> None:
         self._ranks, self._roots, self._idle, self._count = ranks, roots, idle, _Collectives()
         self._broken: Pass | None = None  # the pass that this rank is in, or failed in
-        for module in (
-            module for root in roots for module in root.modules() if isinstance(module, FSDPModule)
-        ):
+        for module in (x for root in roots for x in root.modules() if isinstance(x, FSDPModule)):
             module.set_custom_all_gather(_Counted(dist.all_gather_single, self._count))  # type: ignore[arg-type]
             module.set_custom_reduce_scatter(_Counted(dist.reduce_scatter_single, self._count))  # type: ignore[arg-type]
 
-    def run(self, kind: Pass, work: Callable[[], T]) -> T:
+    @contextmanager
+    def in_turn(self, kind: Pass) -> Iterator[None]:
+        """Around one pass of this rank's own."""
         self.wait_for(kind)
-        return self._make(kind, work)
+        with self._making(kind):
+            yield
 
     def together(self, work: Callable[[], T]) -> T:
         """If any rank runs out of memory in its work, every rank raises that."""
@@ -110,13 +112,14 @@ class Lockstep:
         while (first := min(self._ranks.gather(wanted))) != wanted:
             if first == Pass.SHRINK:
                 raise _PeerOutOfMemory
-            self._make(first, lambda: self._idle(first))
+            with self._making(first):
+                self._idle(first)
 
-    def _make(self, kind: Pass, work: Callable[[], T], skipping: int = 0) -> T:
+    @contextmanager
+    def _making(self, kind: Pass, skipping: int = 0) -> Iterator[None]:
         self._broken, self._count.made, self._count.skipping = kind, 0, skipping
-        result = work()
+        yield
         self._broken = None
-        return result
 
     def _finish_broken_pass(self) -> None:
         """The other ranks are waiting in its remaining collectives. What it gives them is thrown away."""
@@ -125,7 +128,8 @@ class Lockstep:
                 root.reset_iter_state()
             gc.collect()
             torch.cuda.empty_cache()
-            self._make(kind, lambda: self._idle(kind), skipping=self._count.made)
+            with self._making(kind, skipping=self._count.made):
+                self._idle(kind)
 
 
 class _PeerOutOfMemory(torch.OutOfMemoryError):

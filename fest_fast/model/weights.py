@@ -12,12 +12,13 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Generator, Tensor
 
-from . import lora, offload
+from . import lora
+from .offload import Offloaded
 from .saving import as_in_checkpoint
 from .sharding import whole
 
 
-def hollow_copy(model: Any) -> Any:
+def empty_copy(model: Any) -> Any:
     """Its modules and buffers, with parameters that hold nothing yet."""
     empty = {id(x): torch.nn.Parameter(x.new_empty(0), requires_grad=False) for x in model.parameters()}
     return copy.deepcopy(model, empty)
@@ -37,12 +38,12 @@ class Weights:
         unsharded: Any = None,
         offloads_frozen: bool = False,
     ) -> None:
-        """`plain` is a hollow copy from before any adapters, and `unsharded` one from before the sharding."""
+        """`plain` is an empty copy from before any adapters, and `unsharded` one from before the sharding."""
         self._model, self._dtype, self._device = model, dtype, device
         self._masters, self._plain = masters or {}, plain
         self.is_sharded, self.whole_model = unsharded is not None, unsharded or model
         frozen = [x for x in model.parameters() if offloads_frozen and not x.requires_grad]
-        self._on_host = {x: offload.on_host(x.data, device) for x in frozen}
+        self._frozen = Offloaded(frozen, device)
 
     def for_engine(self) -> Iterator[tuple[str, Tensor]]:
         """A layer at a time, with any adapter merged in. The same weights always give the same bits."""
@@ -73,13 +74,11 @@ class Weights:
                 parameter.data = self._nothing()
 
     def make_room(self) -> None:
-        """For an engine that has its own copy. Frozen weights do not change, so nothing is copied out."""
-        for parameter, kept in self._on_host.items():
-            parameter.data = kept
+        """For an engine that has its own copy."""
+        self._frozen.to_host()
 
     def take_room_back(self) -> None:
-        for parameter, kept in self._on_host.items():
-            parameter.data = kept.to(self._device, non_blocking=True)
+        self._frozen.to_device()
 
     def save(
         self,

@@ -1,8 +1,9 @@
 """The second half of a step: its updates, with each rank's share of them."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,14 +11,15 @@ from torch import Tensor
 
 from ..distributed.ranks import Ranks
 from ..errors import Diverged, InputError, RunError
-from ..methods import Method
+from ..methods.registry import find_method
 from ..methods.state import MethodState
 from ..metrics import Meter, Tally, timed
-from ..model.optimizer import Optimizer
+from ..model.lora import add_adapters, layers_to_adapt
 from ..model.policy import Policy
+from ..model.preflight import run_worst_case
 from ..model.sharding import local
-from ..model.weights import Weights
-from ..recipe.schema import LossSettings
+from ..model.weights import Weights, empty_copy
+from ..recipe.schema import Recipe
 from ..records import PROBE_TOKENS, Group, Part, Prompt, Sampled, Step, Trace, Update, equal_parts
 from ..rollout.engine import NOT_FINITE
 
@@ -25,37 +27,51 @@ Term = Callable[[Part, Tally], None]  # adds its gradient on a part
 _KEEP_TIED = 7  # keeps these draws apart from the streams'
 
 
-@dataclass
 class Learner:
-    loss: LossSettings
-    updates_per_step: int
-    seed: int
-    max_logprob_gap: float
-    logs_terms_apart: bool
-    ranks: Ranks
-    meter: Meter
-    method: Method
-    policy: Policy
-    optimizer: Optimizer
-    weights: Weights
-    is_updating: bool = False  # the weights are between two steps' states
+    def __init__(
+        self, recipe: Recipe, ranks: Ranks, model: Any, demos: Sequence[Prompt] = (), has_begun: bool = False
+    ) -> None:
+        """Takes over a model as it was loaded."""
+        self.recipe, self.ranks, self.meter = recipe, ranks, Meter(ranks.device)
+        method, plain = find_method(recipe.method), empty_copy(model)
+        if recipe.model.lora_rank:
+            layers = layers_to_adapt(model, recipe.model.lora_targets, has_begun)
+            add_adapters(model, layers, recipe.model, recipe.seed)
+        unsharded = empty_copy(model) if recipe.optim.shard else None
+        self.policy = Policy(model, recipe, ranks, method.uses_reference, method.uses_extra_updates)
+        self.optimizer, self.method = self.policy.optimizer, method(recipe, self.policy, demos)
+        self.weights = Weights(
+            model, getattr(torch, recipe.model.dtype), ranks.device, masters=self.optimizer.masters,
+            plain=plain, unsharded=unsharded, offloads_frozen=recipe.optim.offload_frozen,
+        )  # fmt: skip
+        self.is_updating = False  # the weights are between two steps' states
+        self._unscored: set[Trace] = set()  # the step's demos that had no reference score when it began
+
+    def restart_method(self) -> None:
+        """After weights were loaded from another run, since a method may note them as it is made."""
+        self.method = type(self.method)(self.recipe, self.policy, self.method.demos)
+
+    def try_worst_case(self) -> int:
+        """The tokens of the fullest micro-batch, once it fits."""
+        return self.policy.shrinking_to_fit(partial(run_worst_case, self.policy, self.recipe))
 
     @timed("old_logprobs")
     def score_while_grading(self, groups: Sampled) -> None:
         """The passes that need no reward. They keep nothing on a demo, since the step may yet be dropped."""
+        self._unscored = {demo for demo in _demos_of(groups["demos"]) if demo.ref_logprobs is None}
         self._check_engine([group for stream in groups.values() for group in stream if group.is_probe])
-        demos = [self._deal([], part).demos for part in self._equal_parts(groups["demos"])]
+        demos = [self._local_share([], part).demos for part in self._equal_parts(groups["demos"])]
         self.policy.shrinking_to_fit(partial(self.method.while_grading, demos))
 
     def split(self, step: int, groups: Sampled) -> list[Update]:
         """Into equal updates, by whole groups."""
-        problems, share = groups["problems"], self.loss.keep_tied
-        draws = np.random.default_rng([self.seed, _KEEP_TIED, step]).random(len(problems)).tolist()
+        problems, share = groups["problems"], self.recipe.loss.keep_tied
+        draws = np.random.default_rng([self.recipe.seed, _KEEP_TIED, step]).random(len(problems)).tolist()
         problems = [
             replace(group, tied_weight=(draw < share) / share) if group.tied else group
             for group, draw in zip(problems, draws, strict=True)
         ]
-        return list(map(self._deal, self._equal_parts(problems), self._equal_parts(groups["demos"])))
+        return list(map(self._local_share, self._equal_parts(problems), self._equal_parts(groups["demos"])))
 
     @timed("old_logprobs")
     def score_old(self, updates: list[Update]) -> None:
@@ -68,17 +84,19 @@ class Learner:
         )
 
     def update(self, step: int, update: Update) -> None:
-        self.policy.has_moved, self.is_updating = self.is_updating, True
+        has_moved, self.is_updating = self.is_updating, True
         terms = [(self.method.on_problems, update.problems), (self.method.on_demos, update.demos)]
-        self._add_up(*self._backward(terms, apart=self.logs_terms_apart))
+        self._reduce(*self._backward(terms, has_moved, apart=self.recipe.log.term_grad_norms))
         self._apply("grad_norms", partial(self.optimizer.update, step))
 
     def after_step(self, step: int, groups: Sampled) -> None:
         self.method.after_step(
             Step(step, groups["problems"], groups["demos"], self._extra_update), self.meter.tally
         )
-        with self.ranks.failing_together():
+        try:
             MethodState(self.method).state_dict()  # one that cannot be saved is better refused now
+        except InputError as error:
+            self.ranks.leave_together(error)  # every rank has the same state
         self._share_reference_scores(groups["demos"])
         self.meter.values["lr"] = self.optimizer.learning_rate(step)
         self.meter.values["micro_batch_tokens"] = min(self.ranks.gather(self.policy.micro_batch_tokens))
@@ -92,7 +110,7 @@ class Learner:
 
     @timed("backward")
     def _backward(
-        self, terms: Sequence[tuple[Term, Part]], apart: bool = False
+        self, terms: Sequence[tuple[Term, Part]], has_moved: bool, apart: bool = False
     ) -> tuple[Tally, dict[str, Tensor | None]]:
         """Leaves this rank's gradient in the optimiser. `apart` also keeps the first term's."""
 
@@ -102,7 +120,7 @@ class Learner:
             sequences = sum(part.rollout_count or part.group_count for _, part in terms)
             for term, part in terms:
                 if part.group_count:
-                    with self.policy.adding_router_loss(_shares(part, sequences)):
+                    with self.policy.adding_term(_shares(part, sequences), has_moved):
                         term(part, tally)
                     if apart:
                         self.policy.wait_for_gradient()
@@ -112,12 +130,12 @@ class Learner:
         return self.policy.shrinking_to_fit(from_nothing)
 
     @timed("optimizer")
-    def _add_up(self, seen: Tally, kept: dict[str, Tensor | None]) -> None:
+    def _reduce(self, seen: Tally, kept: dict[str, Tensor | None]) -> None:
         for each in self.ranks.gather(seen):
             self.meter.tally.merge(each)
-        self.optimizer.add_up(self.optimizer.gradient)
+        self.optimizer.all_reduce(self.optimizer.gradient)
         if (first := next(iter(kept.values()), None)) is not None:
-            self.optimizer.add_up(first)
+            self.optimizer.all_reduce(first)
             for stream in kept:  # the second term's gradient is the whole less the first's
                 self.meter.tally.append(f"grad_norms/{stream}", self.optimizer.norm_of(first))
                 first.sub_(self.optimizer.gradient)
@@ -131,15 +149,17 @@ class Learner:
     def _extra_update(self, demos: Sequence[Prompt], term: Term, frozen: Collection[str] = ()) -> None:
         if not self.method.uses_extra_updates:
             raise InputError("the method makes an extra update, so it needs uses_extra_updates = True")
-        self._add_up(*self._backward([(term, self._deal([], [Group(prompt, []) for prompt in demos]).demos)]))
+        part = self._local_share([], [Group(prompt, []) for prompt in demos]).demos
+        self._reduce(*self._backward([(term, part)], has_moved=True))
         self._apply("extra_grad_norms", partial(self.optimizer.extra_update, frozen))
 
     def _equal_parts(self, groups: list[Group]) -> list[list[Group]]:
-        return equal_parts(groups, self.updates_per_step)
+        return equal_parts(groups, self.recipe.optim.updates_per_step)
 
-    def _deal(self, problems: list[Group], demos: list[Group]) -> Update:
+    def _local_share(self, problems: list[Group], demos: list[Group]) -> Update:
         """This rank's share of an update. Demo prompts go first, so that their share depends on no reward."""
-        trains_tied = self.loss.entropy_coef or self.loss.kl_coef or self.policy.fused.traits.router_coef
+        loss = self.recipe.loss
+        trains_tied = loss.entropy_coef or loss.kl_coef or self.policy.fused.traits.router_coef
         costs = [g.tokens() if not g.tied or (trains_tied and g.tied_weight) else 0 for g in problems]
         loads = [0.0] * self.ranks.count
         shares = self.ranks.deal([group.tokens() for group in demos], loads), self.ranks.deal(costs, loads)
@@ -152,27 +172,25 @@ class Learner:
     def _share_reference_scores(self, groups: list[Group]) -> None:
         """A score's last bits depend on what it was packed with, so every rank keeps the same one."""
         if self.ranks.count > 1 and self.method.uses_reference:
-            demos = [group.prompt.demo for group in groups if group.prompt.demo]
-            new = self.policy.newly_scored
+            demos = _demos_of(groups)
             mine = {
-                n: d.ref_logprobs.to("cpu", copy=True)
-                for n, d in enumerate(demos)
-                if d in new and d.ref_logprobs is not None
+                place: demo.ref_logprobs.to("cpu", copy=True)
+                for place, demo in enumerate(demos)
+                if demo in self._unscored and demo.ref_logprobs is not None
             }
             for scores in self.ranks.gather(mine):
-                for n, logprobs in scores.items():
-                    demos[n].ref_logprobs = logprobs.to(self.policy.device)
-        self.policy.newly_scored.clear()
+                for place, logprobs in scores.items():
+                    demos[place].ref_logprobs = logprobs.to(self.policy.device)
 
     def _check_engine(self, probes: list[Group]) -> None:
         """A large mean of |engine's log p - ours|, on any rank's own engine, stops the run."""
         rollouts = [rollout for group in probes for rollout in group.rollouts]
-        starts = [Trace(rollout.prompt, rollout.response[:PROBE_TOKENS]) for rollout in rollouts]
+        starts = [rollout.truncated(PROBE_TOKENS) for rollout in rollouts]
         ours = self.policy.shrinking_to_fit(partial(self.policy.logprobs, starts))
         theirs = [rollout.engine_logprobs for rollout in rollouts if rollout.engine_logprobs is not None]
-        gaps = [(x.cpu() - y[:PROBE_TOKENS]).abs() for x, y in zip(ours, theirs, strict=True)]
+        gaps = [(x.cpu() - y[: len(x)]).abs() for x, y in zip(ours, theirs, strict=True)]
         totals = self.ranks.gather((float(torch.cat(gaps).sum()) if gaps else 0.0, sum(map(len, gaps))))
-        tokens, limit = sum(count for _, count in totals), self.max_logprob_gap
+        tokens, limit = sum(count for _, count in totals), self.recipe.rollout.max_logprob_gap
         self.meter.values["logprob_gap"] = sum(total for total, _ in totals) / tokens if tokens else None
         if not np.isfinite(worst := np.max([total / max(count, 1) for total, count in totals])):
             self.ranks.leave_together(Diverged(NOT_FINITE))
@@ -183,6 +201,10 @@ class Learner:
                     f"rollout.max_logprob_gap ({limit}): it is sampling from stale or broken weights"
                 )
             )
+
+
+def _demos_of(groups: list[Group]) -> list[Trace]:
+    return [group.prompt.demo for group in groups if group.prompt.demo]
 
 
 def _shares(part: Part, sequences: int) -> dict[Trace, float]:

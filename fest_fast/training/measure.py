@@ -6,18 +6,16 @@ from ..distributed.ranks import Ranks
 from ..metrics import Meter, peak_memory_gib
 from ..model.loading import random_model
 from ..recipe.schema import Recipe
-from .build import make_learner, try_worst_case
+from .learner import Learner
 
 
 def measure(recipe: Recipe, config: Any) -> str:
     ranks = Ranks()
-    learner = make_learner(
-        recipe, ranks, random_model(config, "cpu" if recipe.optim.offload_optimizer else ranks.device)
-    )
-    meter = Meter(ranks.device)
+    model = random_model(config, "cpu" if recipe.optim.offload_optimizer else ranks.device)
+    learner, meter = Learner(recipe, ranks, model), Meter(ranks.device)
     for phase in ("compiling", "warm"):
         with meter.timing(phase):
-            tokens = try_worst_case(learner, recipe)
+            tokens = learner.try_worst_case()
     seconds, peak = meter.seconds["warm"], peak_memory_gib(ranks.device)
     return (
         f"Measured here, with random weights: the worst micro-batch ({tokens:,} tokens) took "

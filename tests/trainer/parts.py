@@ -9,7 +9,7 @@ from fest_fast.plan.auto import resolve
 from fest_fast.plan.devices import present
 from fest_fast.recipe.schema import Recipe
 from fest_fast.records import Group, Prompt, Rollout, Trace
-from fest_fast.training.build import make_learner
+from fest_fast.training.learner import Learner
 from fest_fast.verifier import Verdict
 from tests.tiny import tiny_model
 
@@ -20,7 +20,7 @@ def tiny_learner(model=None, **changes):
     settings = {"model.dtype": "float32", "rollout.max_tokens": 12, "rollout.max_logprob_gap": float("inf")}
     settings |= {"rollout.engine": "transformers", "data.max_prompt_tokens": 8}
     recipe = Recipe().changed(settings | {key.replace("__", "."): value for key, value in changes.items()})
-    return make_learner(resolve(recipe, model.config, present(ranks.device)), ranks, model)
+    return Learner(resolve(recipe, model.config, present(ranks.device)), ranks, model)
 
 
 def made_up(rewards, seed=0, demos=False):

@@ -82,7 +82,7 @@ def test_a_checkpoint_with_an_adapter_that_never_trained_still_opens(workshop, t
     flags += " --model.lora_targets in_proj x_proj dt_proj"
     with monkeypatch.context() as earlier_release:
         layers = [f"backbone.layers.{n}.mixer.{x}_proj" for n in (0, 1) for x in ("in", "x", "dt")]
-        earlier_release.setattr("fest_fast.training.build.layers_to_adapt", lambda *_: layers)
+        earlier_release.setattr("fest_fast.training.learner.layers_to_adapt", lambda *_: layers)
         run = workshop.train(flags, "--checkpoint.every 1")
     exported = load_file(export(run / "checkpoints/1", tmp_path / "out") / "model.safetensors")
     torch.testing.assert_close(exported, weights(run), rtol=0, atol=0)

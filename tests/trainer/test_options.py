@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fest_fast.metrics import Tally
-from fest_fast.records import Part, rollouts_of
+from fest_fast.records import Part, Rollout, rollouts_of
 from tests.tiny import EOS, load_recipe, tiny_model, tiny_tokenizer
 
 from .parts import made_up, tiny_learner
@@ -148,10 +148,12 @@ def test_an_option_gives_trls_gradient(tmp_path, monkeypatch, ours, theirs):
     monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
     trl, datasets = pytest.importorskip("trl"), pytest.importorskip("datasets")
     groups = made_up([[1, 0, 0], [1, 1, 1], [0.2, 1, 0]])
+    for group, cut in zip(groups, (1, 2, None), strict=True):
+        group.rollouts[:] = [
+            Rollout(r.prompt, r.response + ([] if n == cut else [EOS]), cut_off=n == cut, verdict=r.verdict)
+            for n, r in enumerate(group.rollouts)
+        ]
     rollouts, generator = rollouts_of(groups), torch.Generator().manual_seed(0)
-    for index, rollout in enumerate(rollouts):
-        rollout.cut_off = index % 4 == 1
-        rollout.response += [] if rollout.cut_off else [EOS]
     options = {
         f"loss__{key}": value for key, value in (ours | {"policy_scale": 1.0, "entropy_coef": 0.1}).items()
     }

@@ -1,3 +1,4 @@
+import random
 from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
@@ -14,7 +15,7 @@ from fest_fast.metrics import Tally
 from fest_fast.model import attention
 from fest_fast.model.fused_model import FusedModel
 from fest_fast.model.packing import micro_batches, size_of
-from fest_fast.records import Part, Trace, Update, rollouts_of
+from fest_fast.records import Group, Part, Rollout, Trace, Update, rollouts_of
 from fest_kernels._torch_backend import TorchBackend
 from tests.tiny import tiny_model
 
@@ -70,6 +71,76 @@ def test_one_ragged_batch_gives_one_gradient_in_1_2_and_7_micro_batches(method):
         learner.method.on_demos(update.demos, Tally())
         gradients.append(learner.optimizer.gradient)
     assert all((gradient - gradients[0]).norm() < 1e-5 * gradients[0].norm() for gradient in gradients)
+
+
+def with_holes(group, draw):
+    """A tool has written about a third of each response, even at its start or its end."""
+
+    def mask(trace):
+        flags = [draw.random() < 0.6 for _ in trace.response]
+        flags[draw.randrange(len(flags))] = True
+        return bytes(flags)
+
+    demo = group.prompt.demo
+    rollouts = [
+        Rollout(r.prompt, r.response, mask(r), cut_off=False, verdict=r.verdict) for r in group.rollouts
+    ]
+    return Group(replace(group.prompt, demo=Trace(demo.prompt, demo.response, mask(demo))), rollouts)
+
+
+@pytest.mark.parametrize(
+    ("family", "capacity"), [("llama", 999), ("llama", 1), ("gemma2", 40)]
+)  # it is padded
+def test_tokens_outside_the_mask_are_attended_to_and_never_reach_the_head(family, capacity, monkeypatch):
+    draw, tally, rows = random.Random(0), Tally(), []
+    problems, demos = (
+        [with_holes(group, draw) for group in made_up([[1, 0, 0], [0, 0, 0]], seed, demos=True)]
+        for seed in (1, 2)
+    )
+    plain = tiny_model(family)
+    plain.config._attn_implementation = "eager"  # sdpa leaves out Gemma's cap
+    loud = {"loss__entropy_coef": 0.3, "loss__betas": (0.9, 0.2, 0.5)}
+    learner = tiny_learner(
+        tiny_model(family),
+        optim__micro_batch_tokens=capacity,
+        model__kernels="torch",
+        loss__average="sequences",
+        **loud,
+    )
+
+    def own_scores(trace):
+        """log p and H from full logits, at the tokens that the policy wrote."""
+        ids, own = torch.tensor(trace.prompt + trace.response), torch.tensor(list(trace.loss_mask[1:])).bool()
+        every = plain(ids[None, :-1]).logits[0].log_softmax(-1)
+        return every.gather(1, ids[1:, None])[own, 0], -(every.exp() * every).sum(-1)[own]
+
+    def ratio(trace):
+        """Against a made-up reference, under which each token is a tenth less likely."""
+        logprobs = own_scores(trace)[0].detach()
+        trace.ref_logprobs = (logprobs - 0.1).to(learner.policy.device)
+        return 0.1 * len(logprobs)
+
+    def pg_and_bonus(groups, advantages):
+        scores = [own_scores(rollout) for rollout in rollouts_of(groups)]
+        pg = sum(-4 * a * logprobs.mean() / 6 for a, (logprobs, _) in zip(advantages, scores, strict=True))
+        return pg - 0.3 * torch.cat([entropy for _, entropy in scores]).mean()
+
+    pairs = [(group.prompt.demo, rollout) for group in demos for rollout in group.rollouts]
+    z = torch.tensor([0.5, 0.2, 0.2, 0.9, 0.9, 0.9]) * torch.tensor([ratio(d) - ratio(r) for d, r in pairs])
+    nll = torch.stack([-own_scores(demo)[0].mean() for demo, _ in pairs])
+    w, centred = torch.sigmoid(-z), [2 / 3, -1 / 3, -1 / 3, 0, 0, 0]
+    (pg_and_bonus(problems, centred) + (w * nll).mean() + pg_and_bonus(demos, -w)).backward()
+    expected = torch.cat([parameter.grad.flatten() for parameter in plain.parameters()])
+
+    learner.optimizer.zero_gradient()
+    learner.method.on_demos(Part.of("demos", demos), tally)
+    multiply = TorchBackend._multiply
+    monkeypatch.setattr(TorchBackend, "_multiply", lambda self, x: rows.append(len(x)) or multiply(self, x))
+    learner.method.on_problems(Part.of("problems", problems), tally)
+    assert (learner.optimizer.gradient.cpu() - expected).norm() < 1e-5 * expected.norm()
+    assert tally.summary()["z"] == pytest.approx(float(z.mean()), abs=1e-5)
+    rollouts = rollouts_of(problems)
+    assert sum(rows) == sum(sum(r.loss_mask) for r in rollouts) < 0.8 * sum(len(r.response) for r in rollouts)
 
 
 @pytest.fixture

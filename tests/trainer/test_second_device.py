@@ -8,7 +8,7 @@ import torch
 
 from fest_fast.cli import main
 from fest_fast.methods.registry import METHODS
-from fest_fast.model import pair_gradient, policy
+from fest_fast.model import policy
 from fest_fast.model.packing import micro_batches
 from fest_fast.model.weights import Weights
 from fest_fast.recipe.schema import RolloutSettings
@@ -55,8 +55,7 @@ def test_a_step_never_waits_in_a_micro_batch(workshop, device, monkeypatch, flag
             yield batch
             waits.append(device.waits - before)
 
-    for module in (policy, pair_gradient):
-        monkeypatch.setattr(module, "micro_batches", watched)
+    monkeypatch.setattr(policy, "micro_batches", watched)
     (metrics,) = json_lines(workshop.train(FLAGS, flags) / "metrics.jsonl")
     assert waits and not any(waits)
     assert ("extra_grad_norms" in metrics) == ("relift" in flags or "mifo" in flags)
