@@ -67,7 +67,7 @@ class Ours:
         ) -> Tensor:
             for trace, inputs in zip(batch.traces, batch.lengths, strict=True):
                 shared = self.shape.forward_flop(len(trace) - inputs + 1, 0)
-                flop = self.shape.forward_flop(trace.prompt_length, trace.token_count) - shared
+                flop = self.shape.forward_flop(len(trace.prompt), trace.token_count) - shared
                 self.flop += flop * (3 if torch.is_grad_enabled() else 1)
             return forward(model, batch, *rest)
 

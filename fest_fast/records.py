@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -30,12 +29,14 @@ class Trace:
     Every log-prob, length and count is of the tokens inside `loss_mask`. The others are only attended to.
     """
 
-    def __init__(self, prompt: Sequence[int], response: Sequence[int], response_mask: bytes = b"") -> None:
+    def __init__(self, prompt: list[int], response: list[int], response_mask: bytes = b"") -> None:
         """`response_mask` has a 0 for each token that the policy did not write, and a 1 for the others."""
         assert len(response_mask) in (0, len(response))
         self.ids = array("i", prompt) + array("i", response)
         self.loss_mask = bytes(len(prompt)) + (response_mask or b"\1" * len(response))
-        self.prompt_length, self.token_count = len(prompt), self.loss_mask.count(1)
+        self.token_count = self.loss_mask.count(1)
+        # The same ids, to be read: rebuilding these lists for the grader and the log would cost each step.
+        self.prompt, self.response = prompt, response
         self.old_logprobs: Tensor | None = None  # None: the weights have not moved since it was sampled
         self.ref_logprobs: Tensor | None = None
 
@@ -43,18 +44,9 @@ class Trace:
         """The tokens that pass through the model: the last one is only ever a target."""
         return len(self.ids) - 1
 
-    @cached_property
-    def prompt(self) -> list[int]:
-        return self.ids[: self.prompt_length].tolist()
-
-    @cached_property
-    def response(self) -> list[int]:
-        """All that follows the prompt, inside the mask or not."""
-        return self.ids[self.prompt_length :].tolist()
-
     def truncated(self, response_tokens: int) -> Trace:
-        kept = slice(self.prompt_length, self.prompt_length + response_tokens)
-        return Trace(self.prompt, self.ids[kept], self.loss_mask[kept])
+        mask = self.loss_mask[len(self.prompt) :]
+        return Trace(self.prompt, self.response[:response_tokens], mask[:response_tokens])
 
 
 PROBE_TOKENS = 256  # of each response in a probe: stale weights show in the first few
@@ -66,8 +58,8 @@ class Rollout(Trace):
 
     def __init__(
         self,
-        prompt: Sequence[int],
-        response: Sequence[int],
+        prompt: list[int],
+        response: list[int],
         response_mask: bytes = b"",
         *,
         cut_off: bool,

@@ -119,15 +119,13 @@ class Method:
     def _trained(self, part: Part, advantages: Advantages | None) -> dict[float, dict[Rollout, float]]:
         """The rollouts that get a gradient, with their A, by weight. The rest still count in B."""
         trained: dict[float, dict[Rollout, float]] = defaultdict(dict, {1.0: {}})
-        has_other_term, masks = (
-            self.recipe.loss.entropy_coef or self._kl_coef(part),
-            self._masks_cut_off(part),
-        )
+        has_other_term = self.recipe.loss.entropy_coef or self._kl_coef(part)
+        unmasked = set(self._unmasked(part))
         for group in part.groups:
             each = (advantages or self._advantages)(group)
             weight = 1.0 if any(each) else group.tied_weight
             for rollout, advantage in zip(group.rollouts, each, strict=True):
-                if weight and (advantage or has_other_term) and not (masks and rollout.cut_off):
+                if weight and (advantage or has_other_term) and rollout in unmasked:
                     trained[weight][rollout] = advantage
         return trained
 
@@ -146,4 +144,5 @@ class Method:
         return [rollout for rollout in part.rollouts if not (rollout.cut_off and self._masks_cut_off(part))]
 
     def _trained_tokens(self, part: Part) -> int:
-        return max(part.token_count - (part.cut_off_token_count if self._masks_cut_off(part) else 0), 1)
+        masked = part.cut_off_token_count if self._masks_cut_off(part) else 0
+        return max(part.token_count - masked, 1)

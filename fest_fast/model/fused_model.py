@@ -62,10 +62,8 @@ class FusedModel(torch.nn.Module):
             hidden, output = self._input_of_head(inputs)
         hidden = hidden.flatten(0, -2).index_select(0, scored)
         head = self.causal_lm.get_output_embeddings()
-        segments, options = (
-            (batch.traces, batch.which, batch.token_counts),
-            self._options | {"bias": head.bias},
-        )
+        segments = (batch.traces, batch.which, batch.token_counts)
+        options = {**self._options, "bias": head.bias}
         result = of_head(Head(*segments, hidden, head.weight, batch.targets, options))
         if router_weights is None:
             return result

@@ -191,10 +191,8 @@ def load_as_stored(path: str, config: Any) -> Any:
         stored = {
             k: x for file in Path(folder).glob("model*.safetensors") for k, x in load_file(file).items()
         }
-    floats, sizes = (
-        {name: x for name, x in stored.items() if x.is_floating_point()},
-        Counter({torch.float32: 0}),
-    )
+    floats = {name: x for name, x in stored.items() if x.is_floating_point()}
+    sizes = Counter({torch.float32: 0})
     for tensor in floats.values():
         sizes[tensor.dtype] += tensor.numel()
     model = load_model(path, config, dtype := sizes.most_common(1)[0][0])

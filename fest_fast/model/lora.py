@@ -144,11 +144,8 @@ def merged(model: Any, whole: Callable[[str], Tensor]) -> Iterator[tuple[str, Te
             continue
         down, up = (whole(f"{path}.lora_{part}.{_ADAPTER}.weight").float() for part in "AB")
         factors = (down.T, up.T) if layers[path].fan_in_fan_out else (up, down)
-        yield (
-            f"{path}.weight",
-            torch.addmm(whole(name).float(), *factors, alpha=layers[path].scaling[_ADAPTER]),
-            True,
-        )
+        scale = layers[path].scaling[_ADAPTER]
+        yield f"{path}.weight", torch.addmm(whole(name).float(), *factors, alpha=scale), True
 
 
 def rounded_at_random(weight: Tensor, generator: torch.Generator) -> Tensor:

@@ -148,7 +148,7 @@ class Optimizer:
 
 
 def _move_gradient(parameter: Any) -> None:
-    """The model's own gradient is freed as soon as it is made."""
+    """Micro-batches accumulate in fp32, and the model's own gradient is freed as soon as it is made."""
     if parameter.grad is not None:  # the kernels add the head's themselves
         parameter.main_grad.add_(local(parameter.grad))
         parameter.grad = None

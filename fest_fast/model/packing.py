@@ -100,7 +100,7 @@ def joined(indices: Sequence[np.ndarray], device: torch.device) -> Tensor:
 
 
 def _prompt_key(trace: Trace) -> bytes:
-    return trace.ids[: trace.prompt_length].tobytes()
+    return trace.ids[: len(trace.prompt)].tobytes()
 
 
 def _scored_inputs(trace: Trace) -> np.ndarray:
@@ -113,7 +113,7 @@ def _room_beside_prompt(trace: Trace) -> int:
 
 def _room_of_prompt(trace: Trace) -> int:
     """What is saved each time that it is shared."""
-    return trace.prompt_length - 1 - trace.prompt_length // _SHARED_KEYS_PER_TOKEN
+    return len(trace.prompt) - 1 - len(trace.prompt) // _SHARED_KEYS_PER_TOKEN
 
 
 def _cut_to_fit(traces: Sequence[Trace], bundle: list[int], capacity: int) -> list[list[int]]:
@@ -158,7 +158,7 @@ def _pack(traces: list[Trace], which: list[int], device: torch.device) -> MicroB
     inputs, positions, seen, scored, targets, start = [], [], [], [], [], 0
     for trace in traces:
         prompt_start = prompt_starts.setdefault(_prompt_key(trace), start)
-        shared = 0 if prompt_start == start else trace.prompt_length - 1
+        shared = 0 if prompt_start == start else len(trace.prompt) - 1
         ids, own_scored, end = np.asarray(trace.ids), _scored_inputs(trace), start + len(trace) - shared
         inputs.append(ids[shared:-1])
         positions.append(np.arange(shared, len(trace)))

@@ -32,7 +32,7 @@ class Learner:
         self, recipe: Recipe, ranks: Ranks, model: Any, demos: Sequence[Prompt] = (), has_begun: bool = False
     ) -> None:
         """Takes over a model as it was loaded."""
-        self.recipe, self.ranks, self.meter = recipe, ranks, Meter(ranks.device)
+        self.recipe, self.ranks, self.meter, self._demos = recipe, ranks, Meter(ranks.device), demos
         method, plain = find_method(recipe.method), empty_copy(model)
         if recipe.model.lora_rank:
             layers = layers_to_adapt(model, recipe.model.lora_targets, has_begun)
@@ -49,7 +49,7 @@ class Learner:
 
     def restart_method(self) -> None:
         """After weights were loaded from another run, since a method may note them as it is made."""
-        self.method = type(self.method)(self.recipe, self.policy, self.method.demos)
+        self.method = type(self.method)(self.recipe, self.policy, self._demos)
 
     def try_worst_case(self) -> int:
         """The tokens of the fullest micro-batch, once it fits."""
@@ -76,12 +76,9 @@ class Learner:
     @timed("old_logprobs")
     def score_old(self, updates: list[Update]) -> None:
         """The first update is on-policy, and needs none."""
-        needed = [
-            r for update in updates[1:] for part in update for r in self.method.needs_old_logprobs(part)
-        ]
-        self.policy.shrinking_to_fit(
-            partial(self.policy.score_old, [r for r in needed if r.old_logprobs is None])
-        )
+        later = [part for update in updates[1:] for part in update]
+        needed = [r for part in later for r in self.method.needs_old_logprobs(part) if r.old_logprobs is None]
+        self.policy.shrinking_to_fit(partial(self.policy.score_old, needed))
 
     def update(self, step: int, update: Update) -> None:
         has_moved, self.is_updating = self.is_updating, True

@@ -1,7 +1,8 @@
-"""A learner on a tiny model, and made-up groups for it."""
+"""A learner on a tiny model, made-up groups for it, and the parameters of a sweep."""
 
 import random
 
+import pytest
 import torch
 
 from fest_fast.distributed.ranks import Ranks
@@ -12,6 +13,12 @@ from fest_fast.records import Group, Prompt, Rollout, Trace
 from fest_fast.training.learner import Learner
 from fest_fast.verifier import Verdict
 from tests.tiny import tiny_model
+
+
+def sweep(cases, quick):
+    """The parameters of a long sweep, of which `make test` runs those in `quick`."""
+    assert set(quick) <= set(cases)
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
 
 
 def tiny_learner(model=None, **changes):

@@ -20,7 +20,7 @@ from fest_fast.records import Trace
 from tests.families import BALANCED, EXPERTS, FAMILIES, save_family
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
 
-from .parts import tiny_learner
+from .parts import sweep, tiny_learner
 from .replay import LOUD, assert_replays
 from .runs import assert_same_weights, json_lines, weights
 from .test_sharding import needs_sharding
@@ -29,7 +29,7 @@ SHORT = "--steps 1 --rollout.prompts 2 --rollout.demo_prompts 2 --optim.lr 1e-3 
 SHORT += " --optim.adam_eps 1e-5"  # a bias on the keys has no gradient, and Adam would magnify its rounding
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", sweep(FAMILIES, quick=["phi", "gemma3", "gemma2", "lfm2"]))
 def test_a_family_replays_and_can_be_planned(workshop, tmp_path, capsys, family):
     model, attention = save_family(tmp_path / "model", family), FAMILIES[family][0]
     memory = "--optim.micro_batch_tokens 60 --optim.recompute_above 30"
@@ -43,7 +43,7 @@ def test_a_family_replays_and_can_be_planned(workshop, tmp_path, capsys, family)
     assert scores["benchmarks"]["data"]["problems"] == 10
 
 
-@pytest.mark.parametrize("family", ["glm4_moe", "falcon"])
+@pytest.mark.parametrize("family", sweep(["glm4_moe", "falcon"], quick=["glm4_moe"]))
 def test_adapters_leave_fused_experts_alone_and_load_in_peft(workshop, tmp_path, family):
     if family == "falcon":  # its linear layers are a subclass
         sizes = {"vocab_size": 24, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -92,11 +92,13 @@ def test_a_checkpoint_with_an_adapter_that_never_trained_still_opens(workshop, t
 @pytest.mark.parametrize(
     ("family", "flags"),
     [
-        ("qwen3_moe", "--method sft"),
+        pytest.param("qwen3_moe", "--method sft", marks=pytest.mark.slow),
         ("qwen3_moe", "--method fest-dpo --optim.micro_batch_tokens 1 --log.term_grad_norms true"),
         ("qwen3_moe", "--method grpo --loss.entropy_coef 0 --loss.keep_tied 0.5 --rollout.prompts 8"),
         ("qwen3_moe", "--method relift --loss.queue_size 1 --rollout.demo_prompts 6"),
-        ("qwen3_moe", "--model.lora_rank 2 --model.lora_targets q_proj v_proj"),
+        pytest.param(
+            "qwen3_moe", "--model.lora_rank 2 --model.lora_targets q_proj v_proj", marks=pytest.mark.slow
+        ),
         ("gpt_oss", "--optim.recompute_above 0"),  # padded
         pytest.param("qwen3_moe", "--model.compile true --optim.recompute_above 20", marks=pytest.mark.slow),
     ],
@@ -107,7 +109,9 @@ def test_a_routers_loss_is_the_models_own_on_each_sequence(workshop, tmp_path, c
     assert "auxiliary loss is added with weight 0.7" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("shard", ["false", pytest.param("true", marks=needs_sharding)])
+@pytest.mark.parametrize(
+    "shard", [pytest.param("false", marks=pytest.mark.slow), pytest.param("true", marks=needs_sharding)]
+)
 def test_a_routers_loss_is_the_same_on_two_ranks(workshop, tmp_path, shard):
     model = save_family(tmp_path / "model", "qwen3_moe")
     flags = f"--model.path {model} --optim.shard {shard} --loss.entropy_coef 0 --optim.micro_batch_tokens 30"

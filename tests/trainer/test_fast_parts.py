@@ -74,7 +74,7 @@ def test_the_check_passes_sound_parts_and_names_a_wrong_layer(liger, monkeypatch
         check_fast_parts(learner.policy.model, learner.method.recipe.model)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.slow), "bfloat16"])
 def test_a_kernel_with_a_wrong_gradient_stops_the_run(workshop, capsys, monkeypatch, dtype):
     flags = f"--model.kernels triton --model.preflight true --model.dtype {dtype} --steps 1 --method grpo"
     workshop.train(flags, out="sound")

@@ -1,4 +1,4 @@
-"""What the host does beside the device: grading, logging and dealing out prompts."""
+"""What the host does beside the device: grading, logging and balancing prompts over ranks."""
 
 import json
 import shutil
@@ -69,7 +69,7 @@ def test_a_step_is_logged_beside_the_next_and_before_any_checkpoint(workshop, mo
 
 
 def test_a_log_that_fails_stops_the_run_and_no_checkpoint_is_ahead_of_it(workshop, monkeypatch, capsys):
-    flags, run = "--steps 4 --checkpoint.every 1", workshop.folder / "run"
+    flags, run = "--steps 3 --checkpoint.every 1", workshop.folder / "run"
     before(
         monkeypatch,
         RunFolder,
@@ -101,7 +101,7 @@ def test_the_engine_is_asked_only_for_log_probs_that_are_used(workshop, monkeypa
     assert all(request.logprob_tokens == (None if flags else 256) for request in asked)
 
 
-def test_prompts_are_dealt_by_their_last_lengths_and_demo_prompts_keep_their_drafts():
+def test_prompts_are_balanced_by_their_last_lengths_and_demo_prompts_keep_their_drafts():
     groups, history, ranks = made_up([[0, 0]] * 5), History(), Ranks()
     for group, length in zip(groups[:4], (90, 10, 40, 20), strict=True):
         group.rollouts[:] = [Rollout(group.prompt.ids, [length] * length, cut_off=False)]
@@ -116,7 +116,7 @@ def test_prompts_are_dealt_by_their_last_lengths_and_demo_prompts_keep_their_dra
 
 
 def test_on_two_ranks_ids_are_never_pickled_and_known_lengths_are_resumed(workshop):
-    flags = "--steps 4 --checkpoint.every 2 --loss.importance_cap 2"
+    flags = "--steps 3 --checkpoint.every 2 --loss.importance_cap 2"
     commands = [
         workshop.arguments(flags, *more, out=out) for out, *more in (["whole"], ["run", "--steps 2"], ["run"])
     ]
@@ -124,7 +124,7 @@ def test_on_two_ranks_ids_are_never_pickled_and_known_lengths_are_resumed(worksh
     assert result.returncode == 0, result.stderr
     shutil.rmtree(workshop.folder / "run/final-2")
     assert_same_run(workshop.folder / "run", workshop.folder / "whole")
-    assert all("engine_logprobs" in row for row in json_lines(workshop.folder / "run/rollouts/4.jsonl"))
+    assert all("engine_logprobs" in row for row in json_lines(workshop.folder / "run/rollouts/3.jsonl"))
     assert_replays(workshop.folder / "run")
 
 

@@ -14,7 +14,7 @@ from fest_fast.records import rollouts_of
 from tests.kernels.test_cost import multiplications
 from tests.tiny import save_tiny, tiny_model
 
-from .parts import made_up, tiny_learner
+from .parts import made_up, sweep, tiny_learner
 from .replay import LOUD, assert_replays
 from .runs import assert_same_run, interrupted
 from .test_methods import CASES
@@ -23,12 +23,9 @@ __all__ = ["multiplications"]
 FLAGS = (
     f"{LOUD} --model.lora_rank 4 --steps 2 --loss.queue_size 3 --optim.extra_lr 5e-3 --log.tensorboard false"
 )
-QUICK = ("fest-grpo", "fest-dpo", "mifo")
 
 
-@pytest.mark.parametrize(
-    "method", [pytest.param(x, marks=[] if x in QUICK else pytest.mark.slow) for x in METHODS]
-)
+@pytest.mark.parametrize("method", sweep(METHODS, quick=["mifo"]))  # FEST has a test below
 def test_a_method_with_lora_follows_its_formula(workshop, method):
     metrics = assert_replays(workshop.train(FLAGS, CASES[method]))
     assert method == "sft" or all(line["logprob_gap"] < 1e-5 for line in metrics)
@@ -125,7 +122,7 @@ def test_a_bad_setting(workshop, capsys, flags, cause):
 
 
 def test_a_setting_that_came_after_a_run_began_cannot_change_it(workshop, capsys):
-    recipe = interrupted(workshop.train("--checkpoint.every 2"), 2) / "recipe.toml"
+    recipe = interrupted(workshop.train("--steps 1"), 1) / "recipe.toml"
     recipe.write_text(recipe.read_text().replace("lora_rank = 0\n", ""))
     assert "model.lora_rank = 0, not 2" in workshop.refusal(capsys, "--model.lora_rank 2")
 

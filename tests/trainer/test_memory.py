@@ -13,9 +13,9 @@ from .parts import tiny_learner
 from .replay import assert_replays
 
 
-def test_recomputing_and_offloading_replay(workshop, capsys):
+def test_recomputing_offloading_and_the_trial_of_the_worst_case_leave_no_mark(workshop, capsys):
     flags = "--optim.recompute_above 30 --optim.offload_optimizer true --optim.offload_reference true"
-    assert_replays(workshop.train(flags))
+    assert_replays(workshop.train(flags, "--model.preflight true --steps 2"))
     assert "recomputed above 30; optimiser on the host; reference on the host" in capsys.readouterr().out
 
 
@@ -34,8 +34,7 @@ def kept_bytes(model, tokens, recompute_above):
     return sum(storage.nbytes() for address, storage in held.items() if address not in weights)
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3"])
-@pytest.mark.parametrize(("dtype", "size"), [("float32", 4), ("bfloat16", 2)])
+@pytest.mark.parametrize(("family", "dtype", "size"), [("llama", "float32", 4), ("qwen3", "bfloat16", 2)])
 def test_the_estimate_of_activations_is_what_autograd_keeps(family, dtype, size):
     model = tiny_model(family, num_hidden_layers=16, hidden_size=128, head_dim=32, intermediate_size=512)
     estimate = 16 * 64 * Shape.of(model.config).layer_activation_bytes(size, liger=False)
@@ -93,10 +92,6 @@ def test_responses_that_all_reach_the_limit_are_tried_before_step_1(workshop, sc
     assert "out of memory with one sequence at a time" in message
     assert tried == [[16 + 9 - 1, 9, 7], [16 + 9 - 1]]
     assert not (workshop.folder / "run/metrics.jsonl").exists()
-
-
-def test_the_worst_case_leaves_no_mark_on_the_run(workshop):
-    assert_replays(workshop.train("--model.preflight true"))
 
 
 @pytest.mark.gpu

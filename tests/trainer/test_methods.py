@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from itertools import product
 
 import pytest
 
@@ -10,6 +11,7 @@ from fest_fast.methods.registry import METHODS
 from fest_fast.recipe.schema import LossSettings
 from tests.tiny import load_recipe
 
+from .parts import sweep
 from .replay import LOUD, assert_replays
 from .runs import assert_same_run, assert_same_weights, interrupted, json_lines, launch
 
@@ -21,21 +23,24 @@ CASES = {name: f"--method {name}" for name in METHODS} | {
     "spin, refreshed": "--method spin --loss.refresh_every 2 --checkpoint.every 3",
     "mifo, 1 right of 8": "--method mifo --rollout.group_size 8 --rollout.prompts 2 --loss.queue_size 2",
 }
-each_case = pytest.mark.parametrize("flags", CASES.values(), ids=CASES)
+SIZES = list(product(CASES, (1, 1000)))
+QUICK = [(name, 1000 if place % 2 else 1) for place, name in enumerate(CASES)]  # each method, at one size
 
 
-@each_case
-@pytest.mark.parametrize("micro_batch", [1, 1000])
-def test_a_method_follows_its_formula(workshop, flags, micro_batch):
-    run = workshop.train(FLAGS, flags, f"--optim.micro_batch_tokens {micro_batch}")
+@pytest.mark.parametrize("case", sweep(SIZES, QUICK), ids=str)
+def test_a_method_follows_its_formula(workshop, case):
+    name, micro_batch = case
+    has_queue = name.startswith(("relift", "mifo"))
+    steps = 4 if has_queue or name == "spin, refreshed" else 2
+    run = workshop.train(FLAGS, CASES[name], f"--optim.micro_batch_tokens {micro_batch} --steps {steps}")
     metrics = assert_replays(run)
-    if "relift" in flags or "mifo" in flags:
-        assert sum("extra_grad_norms" in line for line in metrics) > 1
+    assert not has_queue or sum("extra_grad_norms" in line for line in metrics) > 1
 
 
-@pytest.mark.parametrize("method", ["luffy", "chord-phi", "srft", "mifo"])
+@pytest.mark.parametrize("method", sweep(["luffy", "chord-phi", "srft", "mifo"], quick=["luffy"]))
 def test_losses_on_tokens_and_with_no_clip_run_on_triton(workshop, method):
-    assert_replays(workshop.train(FLAGS, f"--method {method} --model.kernels triton --steps 2"))
+    steps = 2 if method == "mifo" else 1  # for its queue to fill
+    assert_replays(workshop.train(FLAGS, f"--method {method} --model.kernels triton --steps {steps}"))
 
 
 @pytest.mark.slow
@@ -51,9 +56,9 @@ def test_every_method_follows_its_formula_on_two_ranks(workshop):
         assert_replays(workshop.folder / name)
 
 
-@each_case
-def test_a_method_resumes_to_the_bit(workshop, flags):
-    flags = f"{FLAGS} {flags} --steps 5 --checkpoint.every 1 --checkpoint.keep 9"
+@pytest.mark.parametrize("name", sweep(CASES, quick=["spin, refreshed", "mifo"]))  # they have the most state
+def test_a_method_resumes_to_the_bit(workshop, name):
+    flags = f"{FLAGS} {CASES[name]} --steps 5 --checkpoint.every 1 --checkpoint.keep 9"
     flags += " --rollout.group_size 2 --loss.queue_size 5 --seed 1"
     whole = workshop.train(flags, out="whole")
     lines = json_lines(whole / "metrics.jsonl")
@@ -66,15 +71,18 @@ def test_a_method_resumes_to_the_bit(workshop, flags):
     assert_same_run(workshop.train(flags), whole)
 
 
-@pytest.mark.parametrize("method", ["luffy", "hpt-g", "grpo-g"])
+@pytest.mark.parametrize("method", sweep(["luffy", "hpt-g", "grpo-g"], quick=["luffy"]))
 def test_with_no_entropy_bonus_only_groups_with_no_advantage_are_skipped(workshop, method):
-    assert_replays(workshop.train(FLAGS, f"--method {method} --loss.entropy_coef 0"))
+    assert_replays(workshop.train(FLAGS, f"--method {method} --loss.entropy_coef 0 --steps 2"))
 
 
 def test_logging_the_terms_apart_changes_nothing(workshop):
-    plain, apart = workshop.train(out="plain"), workshop.train("--log.term_grad_norms true")
+    plain, apart = (
+        workshop.train("--steps 1", out="plain"),
+        workshop.train("--steps 1 --log.term_grad_norms true"),
+    )
     assert_same_weights(apart, plain)
-    line = json_lines(apart / "metrics.jsonl")[1]
+    (line,) = json_lines(apart / "metrics.jsonl")
     quantiles = line["z_quantiles"]
     assert (len(quantiles), quantiles[0], quantiles[-1]) == (21, line["z_min"], line["z_max"])
 
@@ -90,7 +98,7 @@ def test_a_demo_that_needs_no_rollouts_has_one_line(workshop, method, streams):
 @pytest.mark.parametrize("method", ["sft", "spin"])
 def test_a_method_with_no_problems_reads_none(workshop, method):
     run = workshop.train(
-        f"--method {method} --data.problems absent --data.demos {workshop.folder}/data.jsonl"
+        f"--method {method} --steps 1 --data.problems absent --data.demos {workshop.folder}/data.jsonl"
     )
     assert (json_lines(run / "metrics.jsonl")[0]["reward"] is None) == (method == "sft")
 

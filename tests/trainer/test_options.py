@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fest_fast.metrics import Tally
+from fest_fast.methods import Tally, centred_rewards
 from fest_fast.records import Part, Rollout, rollouts_of
 from tests.tiny import EOS, load_recipe, tiny_model, tiny_tokenizer
 
-from .parts import made_up, tiny_learner
+from .parts import made_up, sweep, tiny_learner
 from .replay import LOUD, assert_replays
 from .runs import assert_same_run, interrupted, json_lines, launch
 
@@ -34,14 +34,14 @@ CASES = {
     "all on luffy": f"{TOGETHER} --method luffy --loss.average sequences",
     "all on hpt-g": f"{TOGETHER} --method hpt-g --loss.average tokens --loss.entropy_coef 0",
     "all on srft": f"{TOGETHER} --method srft --loss.average sequences --rollout.resample 1",
+    "triton": f"{TOGETHER} {GSPO} --model.kernels triton",
 }
+QUICK = ["importance", *(name for name in CASES if name.startswith("all on"))]  # which have every option
 
 
-@pytest.mark.parametrize(
-    "flags", [*CASES.values(), f"{TOGETHER} {GSPO} --model.kernels triton"], ids=[*CASES, "triton"]
-)
-def test_an_option_follows_its_formula(workshop, flags):
-    metrics = assert_replays(workshop.train(FLAGS, flags))
+@pytest.mark.parametrize("name", sweep(CASES, QUICK))
+def test_an_option_follows_its_formula(workshop, name):
+    metrics = assert_replays(workshop.train(FLAGS, flags := CASES[name]))
     assert any(0 < line["problems/cut_off"] < 1 for line in metrics)
     assert "kl_coef" not in flags or metrics[-1]["problems/kl"] > 0
 
@@ -67,7 +67,7 @@ def tied_groups(run, step):
 def test_resampling_replaces_tied_problems_and_resumes(workshop):
     flags = "--method grpo --rollout.prompts 8 --rollout.group_size 2 --checkpoint.every 2 --loss.kl_coef 0.1"
     plain, whole = (
-        workshop.train(flags, out="plain"),
+        workshop.train(flags, "--steps 1", out="plain"),
         workshop.train(flags, "--rollout.resample 20", out="whole"),
     )
     before, after = (json_lines(run / "metrics.jsonl")[0] for run in (plain, whole))
@@ -93,6 +93,18 @@ def gradient_of(learner, part):
     learner.optimizer.zero_gradient()
     learner.method.on_problems(part, Tally())
     return learner.optimizer.gradient.clone().cpu()
+
+
+def test_the_recipe_standardises_the_default_advantages_and_no_others():
+    def gradient(advantage, *advantages):
+        learner = tiny_learner(method="grpo", loss__advantage=advantage, loss__entropy_coef=0.0)
+        learner.optimizer.zero_gradient()
+        learner.method.reinforce(Part.of("problems", made_up([[1, 0]])), Tally(), *advantages)
+        return learner.optimizer.gradient
+
+    centred = gradient("centred")
+    torch.testing.assert_close(gradient("standardised"), centred / (0.5**0.5 + 1e-4))
+    torch.testing.assert_close(gradient("standardised", centred_rewards), centred)
 
 
 def test_the_mean_gradient_over_draws_of_tied_groups_is_the_full_one():

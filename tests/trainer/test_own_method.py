@@ -25,7 +25,7 @@ def write(tmp_path, monkeypatch):
     sys.modules.pop("mine", None)
 
 
-@pytest.mark.parametrize("kernels", ["torch", "triton"])
+@pytest.mark.parametrize("kernels", ["torch", pytest.param("triton", marks=pytest.mark.slow)])
 def test_the_manuals_example_follows_its_formula(workshop, write, kernels):
     def focal(formulas, groups):
         def of(group):
@@ -37,7 +37,7 @@ def test_the_manuals_example_follows_its_formula(workshop, write, kernels):
     (example,) = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
     assert len(example.splitlines()) < 30
     write(example)
-    flags = f"--method mine:Focal --model.kernels {kernels} --log.term_grad_norms true"
+    flags = f"--method mine:Focal --model.kernels {kernels} --log.term_grad_norms true --steps 1"
     assert_replays(workshop.train(flags), focal)
 
 
@@ -51,9 +51,9 @@ def test_state_that_appears_and_grows_is_resumed(workshop, write):
         "        self.state |= {'seen': torch.arange(step.number), 'last': step.number}\n"
         "        self.state['empty'] = torch.zeros(0)\n"
     )
-    flags = "--method mine:Mine --steps 4 --checkpoint.every 3"
+    flags = "--method mine:Mine --steps 3 --checkpoint.every 2"
     whole = workshop.train(flags, out="whole")
-    interrupted(shutil.copytree(whole, workshop.folder / "run"), 3)
+    interrupted(shutil.copytree(whole, workshop.folder / "run"), 2)
     assert_same_run(workshop.train(flags), whole)
 
 

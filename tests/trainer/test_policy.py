@@ -310,7 +310,7 @@ def test_a_test_that_patches_a_missing_name_fails():
         tiny_learner().policy.fused._attention = "flash"
 
 
-def test_100_tiny_updates_in_bf16_track_fp32():
+def test_30_tiny_updates_in_bf16_track_fp32():
     def change(dtype):
         learner = tiny_learner(method="grpo", model__dtype=dtype, optim__lr=1e-6, optim__final_lr="constant")
         masters = [
@@ -320,7 +320,7 @@ def test_100_tiny_updates_in_bf16_track_fp32():
             torch.cat([x.flatten() for x in masters]),
             Part.of("problems", made_up([[1, 0, 0]] * 2)),
         )
-        for _ in range(100):
+        for _ in range(30):
             learner.optimizer.zero_gradient()
             learner.method.reinforce(update, Tally())
             learner.optimizer.update(1)

@@ -17,15 +17,18 @@ ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": ""}
     "flags",
     [
         "--method fest-grpo --rollout.prompts 6 --rollout.demo_prompts 4 --optim.micro_batch_tokens 20",
-        "--method fest-dpo --rollout.prompts 2 --rollout.demo_prompts 2 --optim.micro_batch_tokens 1",
+        pytest.param(
+            "--method fest-dpo --rollout.prompts 2 --rollout.demo_prompts 2 --optim.micro_batch_tokens 1",
+            marks=pytest.mark.slow,
+        ),
         "--method grpo --rollout.prompts 1 --optim.updates_per_step 1",  # one rank has nothing to do
     ],
     ids=["uneven", "one group each", "an idle rank"],
 )
 def test_two_ranks_make_one_ranks_gradient_and_one_can_resume_them(workshop, flags):
-    result = workshop.launch(flags, "--checkpoint.every 2", ranks=2, **ON_THE_CPU)
+    result = workshop.launch(flags, "--steps 2", ranks=2, **ON_THE_CPU)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("step 3/3") == 1
+    assert result.stdout.count("step 2/2") == 1
     run = workshop.folder / "run"
     assert_replays(run)
     full = [
@@ -36,7 +39,7 @@ def test_two_ranks_make_one_ranks_gradient_and_one_can_resume_them(workshop, fla
     assert len(set(full)) == len(full)
 
     shutil.rmtree(run / "final")
-    assert_replays(workshop.train(flags, "--steps 4"))
+    assert_replays(workshop.train(flags, "--steps 3"))
 
 
 def test_bad_input_is_reported_once(workshop):

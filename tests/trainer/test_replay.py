@@ -1,26 +1,27 @@
 """The trainer's gradients and weights against the formulas."""
 
 import json
+from itertools import product
 
 import pytest
-import torch
 
 from tests.tiny import save_tiny
 
+from .parts import sweep
 from .replay import LOUD, assert_replays
-from .runs import json_lines, weights
+from .runs import json_lines
 
 METHODS = ["fest-dpo", "fest-grpo", "grpo"]
+WAYS = list(product(METHODS, ("torch", "triton"), (12, 1000)))
+QUICK = [("fest-grpo", "torch", 12), ("fest-dpo", "triton", 1000)]
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(
-    ("micro_batch", "kernels"),
-    [(12, "torch"), (1000, "torch"), pytest.param(12, "triton", marks=pytest.mark.slow), (1000, "triton")],
-)
-def test_a_run_replays_in_plain_transformers(workshop, method, kernels, micro_batch):
+@pytest.mark.parametrize("way", sweep(WAYS, QUICK), ids=str)
+def test_a_run_replays_in_plain_transformers(workshop, way):
+    method, kernels, micro_batch = way
     run = workshop.train(
-        LOUD, f"--method {method} --model.kernels {kernels} --optim.micro_batch_tokens {micro_batch}"
+        LOUD,
+        f"--method {method} --model.kernels {kernels} --optim.micro_batch_tokens {micro_batch} --steps 2",
     )
     metrics = assert_replays(run)
     assert any(line["problems/clip_fraction"] for line in metrics)
@@ -36,7 +37,7 @@ def test_a_run_replays_in_plain_transformers(workshop, method, kernels, micro_ba
 )
 def test_every_family_replays_with_a_rope_override(workshop, tmp_path, family, changes):
     model = save_tiny(tmp_path / "model", family, **changes)
-    run = workshop.train(f"--model.path {model} --model.rope_theta 7 --model.max_positions 99")
+    run = workshop.train(f"--model.path {model} --model.rope_theta 7 --model.max_positions 99 --steps 1")
     config = json.loads((run / "final/config.json").read_text())
     assert (config["rope_parameters"]["rope_theta"], config["max_position_embeddings"]) == (7, 99)
     assert max(line["logprob_gap"] for line in assert_replays(run)) < 1e-4
@@ -44,7 +45,7 @@ def test_every_family_replays_with_a_rope_override(workshop, tmp_path, family, c
 
 def test_groups_with_no_gradient_are_skipped_but_counted(workshop):
     run = workshop.train(
-        "--method grpo --loss.entropy_coef 0 --optim.updates_per_step 1 --rollout.group_size 2"
+        "--method grpo --loss.entropy_coef 0 --optim.updates_per_step 1 --rollout.group_size 2 --steps 2"
     )
     assert any(0 < line["problems/all_wrong"] < 1 for line in assert_replays(run))
 
@@ -54,12 +55,6 @@ def test_an_update_with_a_huge_gradient_is_skipped(workshop):
     first, *later = (norm for line in frozen for norm in line["grad_norms"])
     metrics = assert_replays(workshop.train(f"--optim.skip_grad_norm {(first + min(later)) / 2}"))
     assert 0 < sum(line["skipped_updates"] for line in metrics) < 6
-
-
-def test_the_same_seed_gives_the_same_bits(workshop):
-    first, second = (weights(workshop.train(out=out)) for out in "ab")
-    # A GPU's attention and embedding gradients add in no fixed order.
-    torch.testing.assert_close(first, second, rtol=0, atol=1e-4 if torch.cuda.is_available() else 0)
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from fest_fast.rollout.transformers_engine import TransformersEngine
 from tests.second_device import GPU, second_device
 from tests.tiny import save_tiny, tiny_model
 
-from .parts import tiny_learner
+from .parts import sweep, tiny_learner
 from .replay import assert_replays
 from .runs import json_lines
 
@@ -26,12 +26,14 @@ FLAGS = "--model.kernels torch --model.layers torch --model.preflight false --lo
 FLAGS += " --steps 1 --checkpoint.every 0 --rollout.max_tokens 3 --loss.queue_size 1"
 FLAGS += " --rollout.prompts 2 --rollout.demo_prompts 2 --rollout.group_size 2"
 OFFLOADING = "--optim.offload_optimizer true --optim.offload_reference true"
+REFRESHED = "spin --loss.refresh_every 1"
 CASES = {name: f"--method {name}" for name in METHODS} | {
     "gspo, kl": "--loss.objective gspo --loss.kl_coef 0.1 --loss.keep_tied 0.5",
     "lora": "--model.lora_rank 2",
     "masked, by sequence": "--loss.mask_cut_off true --loss.average sequences",
     "cispo, capped": "--loss.objective cispo --loss.importance_cap 2 --rollout.resample 1",
 }
+QUICK = ["fest-dpo", "srft", "gspo, kl", "cispo, capped"]  # between them, every kind of pass
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +47,9 @@ def device():
         yield device
 
 
-@pytest.mark.parametrize("flags", CASES.values(), ids=CASES)
-def test_a_step_never_waits_in_a_micro_batch(workshop, device, monkeypatch, flags):
-    waits = []
+@pytest.mark.parametrize("name", sweep(CASES, QUICK))
+def test_a_step_never_waits_in_a_micro_batch(workshop, device, monkeypatch, name):
+    flags, waits = CASES[name], []
 
     def watched(*arguments):
         before = device.waits.copy()
@@ -61,8 +63,15 @@ def test_a_step_never_waits_in_a_micro_batch(workshop, device, monkeypatch, flag
     assert ("extra_grad_norms" in metrics) == ("relift" in flags or "mifo" in flags)
 
 
-@pytest.mark.parametrize("offloading", ["", OFFLOADING], ids=["on the device", "offloaded"])
-@pytest.mark.parametrize("method", ["spin --loss.refresh_every 1", "mifo"])
+@pytest.mark.parametrize(
+    ("method", "offloading"),
+    [
+        ("mifo", ""),
+        (REFRESHED, OFFLOADING),
+        pytest.param("mifo", OFFLOADING, marks=pytest.mark.slow),
+        pytest.param(REFRESHED, "", marks=pytest.mark.slow),
+    ],
+)
 def test_a_checkpoint_is_saved_and_resumed(workshop, capsys, method, offloading):
     for steps in (1, 2):
         with second_device():

@@ -15,6 +15,7 @@ from fest_fast.model.sharding import CAN_SHARD
 from tests.tiny import save_tiny
 
 from . import several_runs
+from .parts import sweep
 from .replay import assert_replays
 from .runs import ENVIRONMENT, forked, free_port, json_lines, launch, wait_for_a_step, weights
 from .test_methods import CASES, FLAGS
@@ -52,14 +53,18 @@ def test_uneven_and_empty_shares_with_lora_offloading_and_recomputing(workshop):
         "uneven": "--rollout.demo_prompts 2 --optim.micro_batch_tokens 12 --log.term_grad_norms true",
         "idle": "--method grpo --rollout.prompts 1 --optim.updates_per_step 1 --loss.kl_coef 0.3",
         "lora": "--model.lora_rank 1 --rollout.demo_prompts 2 --optim.micro_batch_tokens 12",
-        "host": "--optim.offload_optimizer true --optim.offload_reference true --optim.recompute_above 0",
     }
+    runs["uneven"] += (
+        " --optim.offload_optimizer true --optim.offload_reference true --optim.recompute_above 0"
+    )
     assert_all_replay(
-        workshop, {name: f"{flags} --steps 2 --model.preflight true" for name, flags in runs.items()}
+        workshop, {name: f"{flags} --steps 1 --model.preflight true" for name, flags in runs.items()}
     )
 
 
-@pytest.mark.parametrize("where", ["forward", "backward", "scoring", "between passes"])
+@pytest.mark.parametrize(
+    "where", sweep(["forward", "backward", "scoring", "between passes"], quick=["backward"])
+)
 def test_running_out_of_memory_on_one_rank_is_retried_by_all(workshop, where):
     runs = {"run": "--optim.micro_batch_tokens 600 --steps 2 --model.preflight false"}
     (metrics,) = assert_all_replay(workshop, runs, module=__name__, FAIL=where)
