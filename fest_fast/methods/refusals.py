@@ -6,13 +6,11 @@ from collections.abc import Iterable
 from ..errors import InputError
 from ..recipe.schema import Recipe
 from ..recipe.values import as_toml
-from .ablations import FestGRPOFixed
 from .base import Method
 from .chord import ChordPhi
-from .fest_dpo import FestDPO
+from .fest import Fest, FestDPO, FestGRPOFixed
 from .grpo import GRPO, GRPOG
 from .hpt import HPT
-from .pairs import PairMethod
 from .registry import METHODS, find_method
 from .relift import ReLIFT
 from .spin import SPIN
@@ -26,7 +24,7 @@ _OF_ANY_POLICY_GRADIENT = (
     "loss.clip_low", "loss.clip_high", "loss.importance_cap",
 )  # fmt: skip
 READ_BY: dict[str, tuple[type[Method], ...]] = {
-    "loss.betas": (PairMethod,),
+    "loss.betas": (Fest,),
     "loss.dpo_coef": (FestDPO,),
     "loss.demo_coef": (HPT, ChordPhi, SRFT, FestGRPOFixed),
     "loss.refresh_every": (SPIN,),

@@ -12,7 +12,7 @@ from ..errors import InputError, first_line
 from ..model.loading import load_as_stored, load_config, load_tokenizer
 from ..model.lora import add_adapters, copy_adapter, linear_layers
 from ..model.saving import save_model
-from ..model.weights import Weights, hollow_copy
+from ..model.weights import Weights, empty_copy
 from ..recipe.schema import ModelSettings
 from . import checkpoint_files as files
 from .base import base_of, open_codec
@@ -48,7 +48,7 @@ def write_model(snapshot: Snapshot, folder: Path, dtype: torch.dtype, base: str 
     else:
         tokenizer, stop_ids = load_tokenizer(settings.path, config)
     model, masters = load_as_stored(settings.path, config), {}
-    plain = hollow_copy(model)
+    plain = empty_copy(model)
     if snapshot.is_checkpoint:
         with snapshot.verified() as held:
             trained = {name[7:] for name in files.tensor_names(held) if name.startswith("weight/")}

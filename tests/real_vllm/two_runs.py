@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 import fest_fast
-from fest_fast.methods.fest_grpo import FestGRPO
+from fest_fast.methods.fest import FestGRPO
 
 from .command import LLM
 
