@@ -18,14 +18,16 @@ _LIKELY = re.compile(
 )
 _FORMULA = re.compile(r"\$\$.*?\$\$|\\\$|(\$(?! )[^$]{1,200}(?<!\s)\$(?![\w{(]))", re.DOTALL)
 _BETWEEN_OPERANDS = re.compile(r"(?<=[\w)}] )(?:\t(?=an[ (]|(?:o|au) )|\n(?=eq? [^\s=+*/]))")
-_LOWERCASE_LINE = re.compile("\n[a-z]")
+_LOWER_LINE = re.compile("\n[a-z]")
 _DEEPEST = 5  # a chat's text is in a part, of a message, of a list
 
 
 def as_typed(value: Any, depth: int = _DEEPEST) -> Any:
     """Text, or the text in a list or a table. Real line breaks and tabs stay."""
     if type(value) is str:
-        if not (_LOWERCASE_LINE.search(value) or any(control in value for control in "\b\f\t\r")):
+        if not (
+            "\b" in value or "\f" in value or "\t" in value or "\r" in value or _LOWER_LINE.search(value)
+        ):
             return value  # most text, and far sooner
         text = _CERTAIN.sub(_escape, value)
         if not _LIKELY.search(text):

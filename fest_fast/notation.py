@@ -100,7 +100,7 @@ def respelled(text: str) -> str:
 
 def plain_notation(answer: str) -> str:
     """A gold as math-verify needs it, without a number's unit. If it is that already, it is unchanged."""
-    if len(answer) > _LONGEST:
+    if len(answer) > _LONGEST or (answer.isascii() and answer.isdigit()):
         return answer
     text = _in_latex(_SCALE_OF_DEGREES.sub("°", answer))
     if (found := _WITH_UNIT.fullmatch(text)) and found["value"] != text.removesuffix("."):

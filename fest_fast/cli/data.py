@@ -7,16 +7,17 @@ import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
+from ..data.examples import joined, read_source, require_named
+from ..data.sources import each_source
+from ..data.tokens import Codec
 from ..recipe.files import checked
 from ..recipe.schema import Recipe
 from ..recipe.values import from_words
 from ..terminal import printable
+from ..verifier.grader import Grader
 from .common import add_reward_flags, reward_flags
-
-if TYPE_CHECKING:
-    from ..data.tokens import Codec
+from .data_report import measure, report
 
 _KEYS = (
     "data.problem_column",
@@ -55,12 +56,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from ..data.cells import chat_column
-    from ..data.examples import joined, read_source, require_named
-    from ..data.sources import each_source
-    from ..verifier.grader import Grader
-    from .data_report import measure, report
-
     recipe = _recipe(options)
     with ExitStack() as stack:
         grader = cache(lambda: stack.enter_context(Grader(recipe.reward)))  # most files never need one
@@ -72,8 +67,7 @@ def run(options: Namespace) -> int:
         measured = measure(reading, recipe, _codec(recipe) if options.model else None, grader)
         if options.json:
             for example in measured.examples:
-                row = {"problem": example.problem, "answer": example.answer, "demo": example.demo}
-                print(json.dumps(row | chat_column(example.problem)))
+                print(json.dumps(example.problem.cells() | {"answer": example.answer, "demo": example.demo}))
             print(*map(printable, measured.counts), sep="\n", file=sys.stderr)
             return 0
         if isinstance(sys.stdout, io.TextIOWrapper):  # for a terminal that is not UTF-8
@@ -91,10 +85,9 @@ def _recipe(options: Namespace) -> Recipe:
     return Recipe().changed(given | reward_flags(options)).with_cleaning_chosen()
 
 
-def _codec(recipe: Recipe) -> "Codec":
-    from ..data.tokens import Codec
+def _codec(recipe: Recipe) -> Codec:
     from ..model.loading import load_config, load_tokenizer, quiet_transformers
 
     with quiet_transformers():
         config = load_config(recipe.model, to_train=False)
-        return Codec.of(*load_tokenizer(recipe.model.path, config), recipe.data, recipe.rollout.stop)
+        return Codec(*load_tokenizer(recipe.model.path, config), recipe.data, recipe.rollout.stop)

@@ -4,19 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from textwrap import indent
-from typing import TYPE_CHECKING
 
 from ..data.demos import demo_faults
 from ..data.examples import Example, Reading, problem_key
 from ..data.overlap import shared_problems
 from ..data.rows import quoted
 from ..data.stops import shortened_demos, up_to_stop
+from ..data.tokens import Codec
 from ..recipe.schema import Recipe
 from ..verifier.grader import Grader
 from .demo_check import check_demos, gold_and_ending
-
-if TYPE_CHECKING:
-    from ..data.tokens import Codec
 
 _BAR, _EXCERPT = 40, 1200
 
@@ -28,16 +25,14 @@ class Measured:
     examples: list[Example]
     prompt_lengths: list[int]
     demo_lengths: list[int]
-    codec: "Codec | None"
+    codec: Codec | None
     counts: list[str]
 
 
-def measure(
-    reading: Reading, recipe: Recipe, codec: "Codec | None", grader: Callable[[], Grader]
-) -> Measured:
+def measure(reading: Reading, recipe: Recipe, codec: Codec | None, grader: Callable[[], Grader]) -> Measured:
     examples, left_out = reading.examples, f"left out {reading.unanswered:,} rows with no answer"
     if codec is None:
-        prompts, demos = [len(e.problem) for e in examples], [len(e.demo) for e in examples]
+        prompts, demos = [len(str(e.problem)) for e in examples], [len(e.demo) for e in examples]
     else:
         longest_prompt, longest_demo = recipe.data.max_prompt_tokens, recipe.rollout.max_tokens
         examples = [e for e in examples if codec.may_fit(e.problem, longest_prompt)]
@@ -65,7 +60,7 @@ def measure(
     return Measured(examples, prompts, [n for n in demos if n], codec, [count, *reading.notes, *notes])
 
 
-def _demo_length(example: Example, codec: "Codec", longest: int) -> int:
+def _demo_length(example: Example, codec: Codec, longest: int) -> int:
     if not codec.may_fit(example.demo, longest):
         return longest + 1
     return len(codec.demo_ids(example.problem, example.demo)) if example.demo else 0
@@ -84,8 +79,7 @@ def report(
         yield from _sample(next((e for e in examples if e.demo), examples[0]), measured.codec)
     yield from _section(f"Prompt lengths, in {unit}", _histogram(measured.prompt_lengths))
     yield from _section(f"Demo lengths, in {unit}", _histogram(measured.demo_lengths))
-    answers = _answers_by_problem(examples)
-    yield from _section("Repeats", _repeats(answers, len(examples)))
+    yield from _section("Repeats", _repeats(examples))
     for name, others in evaluations.items():
         yield from _section(f"Overlap with {name}", _overlap(examples, others))
     yield from _section("Verifier", check_demos([e for e in examples if e.demo], grader, measured.codec))
@@ -100,8 +94,8 @@ def _columns(reading: Reading) -> list[str]:
     return [*lines, f"(the file has: {', '.join(reading.headings)[:300]})"]
 
 
-def _sample(example: Example, codec: "Codec | None") -> list[str]:
-    prompt, demo = _excerpt(example.problem), example.demo
+def _sample(example: Example, codec: Codec | None) -> list[str]:
+    prompt, demo = _excerpt(str(example.problem)), example.demo
     if codec:
         prompt = codec.decode(codec.prompt_ids([example.problem])[0])
         demo = demo and codec.decode(codec.demo_ids(example.problem, demo))
@@ -131,24 +125,22 @@ def _histogram(lengths: list[int]) -> list[str]:
     return lines
 
 
-def _answers_by_problem(examples: list[Example]) -> dict[str, list[str]]:
-    answers = defaultdict(list)
+def _repeats(examples: list[Example]) -> list[str]:
+    answers = defaultdict(set)
     for example in examples:
-        answers[problem_key(example.problem)].append(example.answer)
-    return answers
-
-
-def _repeats(answers: dict[str, list[str]], count: int) -> list[str]:
-    lines = [f"{len(answers):,} distinct problems; {count - len(answers):,} rows repeat an earlier one"]
-    if disputed := [problem for problem, given in answers.items() if len(set(given)) > 1]:
+        answers[problem_key(example.problem)].add(example.answer)
+    lines = [
+        f"{len(answers):,} distinct problems; {len(examples) - len(answers):,} rows repeat an earlier one"
+    ]
+    if disputed := [problem for problem, given in answers.items() if len(given) > 1]:
         lines.append(f"{len(disputed):,} have more than one answer, such as {quoted(disputed[0])}")
     return lines
 
 
 def _overlap(examples: list[Example], others: list[Example]) -> list[str]:
-    theirs, ours_too = _answers_by_problem(others), shared_problems(others, [examples])
-    shared = sorted(set(map(problem_key, ours_too)))
-    example = (
-        f", such as {quoted(shared[0])}: with it in eval.files, training leaves them out" if shared else ""
+    theirs = {problem_key(example.problem) for example in others}
+    shared = set(map(problem_key, shared_problems(others, [examples])))
+    such = (
+        f", such as {quoted(min(shared))}: with it in eval.files, training leaves them out" if shared else ""
     )
-    return [f"{len(shared):,} of its {len(theirs):,} problems are also here{example}"]
+    return [f"{len(shared):,} of its {len(theirs):,} problems are also here{such}"]

@@ -3,18 +3,15 @@
 import random
 from collections.abc import Callable
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from ..data.demos import can_grade
 from ..data.examples import Example
 from ..data.rows import quoted
+from ..data.tokens import Codec
 from ..errors import RunError
 from ..records import Verdict, mean_parts
 from ..verifier.advice import failures, right_at_warning
 from ..verifier.grader import Grader
-
-if TYPE_CHECKING:
-    from ..data.tokens import Codec
 
 _GRADED_AT_MOST = 5000
 
@@ -23,7 +20,7 @@ def gold_and_ending(example: Example) -> str:
     return f"gold {quoted(example.answer)}, demo ending {example.demo[-60:]!r}"
 
 
-def check_demos(worked: list[Example], grader: Callable[[], Grader], codec: "Codec | None") -> list[str]:
+def check_demos(worked: list[Example], grader: Callable[[], Grader], codec: Codec | None) -> list[str]:
     if not worked:
         return []
     some = worked if len(worked) <= _GRADED_AT_MOST else random.Random(0).sample(worked, _GRADED_AT_MOST)
@@ -52,10 +49,10 @@ def check_demos(worked: list[Example], grader: Callable[[], Grader], codec: "Cod
     return lines
 
 
-def _grade(worked: list[Example], grader: Grader, codec: "Codec | None") -> list[Verdict]:
+def _grade(worked: list[Example], grader: Grader, codec: Codec | None) -> list[Verdict]:
     """With a model, each demo is graded just as it would be had the model written it."""
     if codec is None:
-        return grader.grade([e.demo for e in worked], worked, prompts=[e.problem for e in worked])
+        return grader.grade([e.demo for e in worked], worked, prompts=[str(e.problem) for e in worked])
     prompts = codec.each_prompt_ids([e.problem for e in worked])
     demos = [codec.demo_ids(e.problem, e.demo) for e in worked]
     return grader.grade_ids(codec, worked, list(prompts), demos, [False] * len(worked))[1]

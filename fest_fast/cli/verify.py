@@ -7,17 +7,20 @@ import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from ..data.columns import fields_of
-from ..data.examples import Example, read_in_memory
-from ..data.files import Row, read_rows
+from ..data.cells import read_problem
+from ..data.conversations import Conversation
+from ..data.examples import Example, examples_in
+from ..data.files import read_rows
 from ..data.golds import read_gold, read_gold_as_written
-from ..data.rows import column_name
+from ..data.rows import Row, bad_row, column_name
+from ..data.shapes import MARK
+from ..data.solutions import as_truth
+from ..data.table import Table
 from ..errors import InputError
 from ..notation import plain_notation
-from ..recipe.schema import DataSettings, Recipe
+from ..recipe.schema import Recipe
 from ..verifier.grader import Grader
 from .common import add_reward_flags, reward_flags
 
@@ -35,81 +38,73 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    cleaning = {"data.clean_answers": options.clean_answers == "true"} if options.clean_answers else {}
-    _verify(options.file, Recipe().changed(reward_flags(options) | cleaning))
-    return 0
-
-
-def verify_file(path: str | Path, function: str = "math") -> None:
-    _verify(path, Recipe().changed({"reward.function": function}))
-
-
-def _verify(path: str | Path, recipe: Recipe) -> None:
     """Prints each row with its verdict added. A bad row is found before any is printed."""
-    rows = dict(read_rows(path))
-    if not rows:
-        raise InputError(f"{path} has no rows")
-    # No row is refused or left out for what only training would mind.
-    data = replace(recipe.with_cleaning_chosen().data, skip_answers=())
+    cleaning = {"data.clean_answers": options.clean_answers == "true"} if options.clean_answers else {}
+    recipe = Recipe().changed(reward_flags(options) | cleaning).with_cleaning_chosen()
+    if not (numbered := list(read_rows(options.file))):
+        raise InputError(f"{options.file} has no rows")
+    numbers, rows = zip(*numbered, strict=True)
     with Grader(recipe.reward) as grader:
-        responses, golds, asked = [], {}, _as_in_training(rows, data, str(path))
-        for number, row in rows.items():
-            where = f"{path}, row {number}"
-            responses.append(_text(row, "response", where))
-            if number in asked:
-                golds[number] = asked[number]
-                continue
-            answer = _own_answer(row, where, grader) if grader.is_own else _text(row, "answer", where)
-            cleans = recipe.data.clean_answers is True
-            golds[number] = Example("", _cleaned(answer) if cleans else answer, full_answer=answer)
-        if recipe.data.clean_answers == "auto" and recipe.reward.function == "math-verify":
-            _warn_of_unclean([gold.answer for gold in golds.values() if not gold.problem])
-        if grader.reads_rows:
-            golds = {number: replace(gold, row=pickle.dumps(rows[number])) for number, gold in golds.items()}
+        asked = _as_in_training(numbered, Table(options.file, recipe.data, with_rows=True))
+        responses, golds = [], []
+        for place, (number, row) in enumerate(numbered):
+            try:
+                responses.append(_text(row, "response"))
+                gold = asked.get(place) or _bare_gold(row, grader, cleans=options.clean_answers == "true")
+            except InputError as error:
+                raise bad_row(options.file, number, error) from None
+            golds.append(replace(gold, row=pickle.dumps(row)) if grader.reads_rows else gold)
+        if not cleaning and recipe.reward.function == "math-verify":
+            _warn_of_unclean([gold.answer for gold in golds if not gold.problem])
         verdicts = grader.grade(
             responses,
-            list(golds.values()),
+            golds,
             prompts=[
-                _cell(row, "prompt", str) or golds[number].problem or _cell(row, "problem", str)
-                for number, row in rows.items()
+                _cell(row, "prompt", str) or str(gold.problem) or _cell(row, "problem", str)
+                for row, gold in zip(rows, golds, strict=True)
             ],
-            response_ids=[
-                [n for n in _cell(row, "response_ids", list) if type(n) is int] for row in rows.values()
-            ],
-            cut_offs=[_cell(row, "cut_off", bool) for row in rows.values()],
+            response_ids=[[n for n in _cell(row, "response_ids", list) if type(n) is int] for row in rows],
+            cut_offs=[_cell(row, "cut_off", bool) for row in rows],
         )
-    for row, verdict in zip(rows.values(), verdicts, strict=True):
+    for row, verdict in zip(rows, verdicts, strict=True):
         added: Row = {"correct": verdict.correct, "decided_by": verdict.decided_by}
         added |= {"reward": verdict.reward} if grader.is_own else {}
         print(json.dumps(row | added | ({"parts": verdict.parts} if verdict.parts else {}), default=str))
-    if failed := [(number, v.reason) for number, v in zip(rows, verdicts, strict=True) if v.reason]:
-        number, reason = failed[0]
-        print(
-            f"{len(failed)} of {len(rows)} rows got no verdict; the first is row {number}: {reason}",
-            file=sys.stderr,
-        )
+    if failed := [f"row {n}: {x.reason}" for n, x in zip(numbers, verdicts, strict=True) if x.reason]:
+        print(f"{len(failed)} of {len(rows)} rows got no verdict; the first is {failed[0]}", file=sys.stderr)
+    return 0
 
 
-def _as_in_training(rows: dict[int, Row], data: DataSettings, name: str) -> dict[int, Example]:
-    """A row with a problem or options is a data file's: its gold is cleaned, and may be a letter.
+def _as_in_training(numbered: list[tuple[int, Row]], table: Table) -> dict[int, Example]:
+    """By place. A row with a problem or options is a data file's: its gold is cleaned, and may be a letter.
 
-    So is one whose gold is a list, or is only in a solution. The response is never that solution.
+    So is one whose gold is a list, or is only in a solution. The response is never that solution, and an
+    earlier verdict is on the response. No row is refused or left out for what only training would mind.
     """
-    problem, answer, demo, options, *_ = fields_of(data)
-    asked = []
-    for number, cells in rows.items():
+    names, places = {part: each.all for part, each in table.names.items()}, []
+    for place, (number, cells) in enumerate(numbered):
         row, text = {column_name(key): cell for key, cell in cells.items()}, ""
-        for column in filter(row.__contains__, problem.names):
+        for column in filter(row.__contains__, names["problem"]):
             with suppress(InputError):
-                text = text or problem.read(row[column], column)
-        has_gold = bool(row.keys() & {name.partition(".")[0] for name in answer.names})
-        unread = {*problem.names, *(demo.names if has_gold else ["response"])}
+                text = text or str(read_problem(row[column], column))
+        unread = {*names["problem"], *(names["demo"] if row.keys() & names["answer"] else ["response"])}
+        unread |= {"cut_off", *(key for key in filter(MARK.fullmatch, row) if as_truth(row[key]) is not None)}
         rest = {key: cell for key, cell in row.items() if key not in unread}
-        is_list = data.clean_answers and isinstance(row.get("answer"), list)
-        if text or is_list or rest.keys() & options.names or isinstance(rest.get("solution"), str):
-            asked.append(rest | {"problem": text or "?", "row number": number})
-    examples = read_in_memory(asked, data, name, with_rows=True, to_ask=False).examples if asked else []
-    return {pickle.loads(example.row)["row number"]: example for example in examples if example.answer}
+        is_list = table.settings.clean_answers and isinstance(row.get("answer"), list)
+        if text or is_list or rest.keys() & names["options"] or isinstance(rest.get("solution"), str):
+            table.add(number, rest | {"problem": text or "?"})
+            places.append(place)
+    examples = examples_in(table)[0] if places else []
+    return {place: example for place, example in zip(places, examples, strict=True) if example.answer}
+
+
+def _bare_gold(row: Row, grader: Grader, cleans: bool) -> Example:
+    gold = row.get("answer", row.get("reward_model"))
+    if grader.is_own and (isinstance(gold, dict | list | bool) or (gold is None and grader.reads_rows)):
+        answer = read_gold_as_written(gold).answer
+    else:
+        answer = _text(row, "answer")
+    return Example(Conversation(), _cleaned(answer) if cleans else answer, full_answer=answer)
 
 
 def _cleaned(answer: str) -> str:
@@ -119,32 +114,20 @@ def _cleaned(answer: str) -> str:
 def _warn_of_unclean(answers: list[str]) -> None:
     """A bare response and answer get math-verify's own verdict, on the gold as it is written."""
     if count := sum(_cleaned(answer) != answer for answer in answers):
-        print(
-            f"{count} golds are graded as written: --data.clean_answers true cleans them as training does",
-            file=sys.stderr,
-        )
-
-
-def _own_answer(row: Row, where: str, grader: Grader) -> str:
-    gold = row.get("answer", row.get("reward_model"))
-    if isinstance(gold, dict | list | bool) or (gold is None and grader.reads_rows):
-        return read_gold_as_written(gold).answer
-    return _text(row, "answer", where)
+        remedy = "--data.clean_answers true cleans them as training does"
+        print(f"{count} golds are graded as written: {remedy}", file=sys.stderr)
 
 
 def _cell(row: Row, key: str, kind: type) -> Any:
     return row[key] if isinstance(row.get(key), kind) else kind()
 
 
-def _text(row: Row, key: str, where: str) -> str:
+def _text(row: Row, key: str) -> str:
     if key not in row:
-        raise InputError(
-            f'{where}: there is no "{key}" (it has {", ".join(map(json.dumps, row))[:200] or "no keys"})'
-        )
-    value = row[key]
-    if isinstance(value, str):
+        raise InputError(f'there is no "{key}" (it has {", ".join(map(json.dumps, row))[:200] or "no keys"})')
+    if isinstance(value := row[key], str):
         return value
     if key == "answer" and (type(value) is int or (type(value) is float and math.isfinite(value))):
         return str(value).upper()  # math-verify reads 1E-07 as a number, and 1e-07 as e - 7
     wanted = "text or a number" if key == "answer" else "text"
-    raise InputError(f'{where}: "{key}" must be {wanted}, not {json.dumps(value, default=str)[:60]}')
+    raise InputError(f'"{key}" must be {wanted}, not {json.dumps(value, default=str)[:60]}')

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from ..errors import RunError
 from ..labels import undressed
@@ -13,9 +12,7 @@ from ..verifier.grader import Grader
 from .examples import Example
 from .golds import read_gold
 from .stops import up_to_stop
-
-if TYPE_CHECKING:
-    from .tokens import Codec
+from .tokens import Codec
 
 _WRONG, _CUT = "whose final answer is wrong", "that rollout.stop would cut before their answer"
 _PLAIN_NUMBER, _NUMBER = re.compile(r"-?\d+(?:\.\d+)?"), re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?")
@@ -25,7 +22,7 @@ _TAIL = 300  # characters, in which a conclusion is looked for
 
 
 def demo_faults(
-    examples: Sequence[Example], recipe: Recipe, grader: Callable[[], Grader], codec: "Codec | None"
+    examples: Sequence[Example], recipe: Recipe, grader: Callable[[], Grader], codec: Codec | None
 ) -> list[str]:
     """For each, why its demo is passed over, or "".
 
@@ -33,28 +30,27 @@ def demo_faults(
     grader is asked only where the demo seems to conclude with something else than the gold.
     """
     is_own = ":" in recipe.reward.function
-    faults = [_CUT * _is_cut_short(example, recipe.rollout.stop) for example in examples]
+    faults = [_CUT if _is_cut_short(example, recipe.rollout.stop) else "" for example in examples]
     doubted = [n for n, x in enumerate(examples) if x.demo and not faults[n] and _is_doubted(x, is_own)]
     if doubted and can_grade(grader(), codec):
         verdicts = _grade([examples[n] for n in doubted], recipe.rollout.stop, grader(), codec)
         for n, verdict in zip(doubted, verdicts, strict=True):
             earned_nothing = verdict.reward <= 0 and not verdict.reason
-            faults[n] = _WRONG * (not verdict.correct if examples[n].answer else earned_nothing)
+            is_wrong = not verdict.correct if examples[n].answer else earned_nothing
+            faults[n] = _WRONG if is_wrong else ""
     return faults
 
 
-def can_grade(grader: Grader, codec: "Codec | None") -> bool:
+def can_grade(grader: Grader, codec: Codec | None) -> bool:
     return bool(codec) or "response_ids" not in grader.wants or grader.is_batched
 
 
-def _grade(
-    worked: list[Example], stop: Sequence[str], grader: Grader, codec: "Codec | None"
-) -> list[Verdict]:
+def _grade(worked: list[Example], stop: Sequence[str], grader: Grader, codec: Codec | None) -> list[Verdict]:
     """As they are written, since whether a demo is right does not depend on the tokenizer."""
     return grader.grade(
         [up_to_stop(e.demo, stop) for e in worked],
         worked,
-        prompts=[codec.render(e.problem) if codec else e.problem for e in worked],
+        prompts=[codec.render(e.problem) if codec else str(e.problem) for e in worked],
         response_ids=[codec.demo_ids(e.problem, e.demo) for e in worked] if codec else None,
     )
 
@@ -89,8 +85,5 @@ def _final_answer(demo: str) -> str:
         return ""
     # A proof may speak of "the answer" long before it ends.
     is_an_aside = found.form == "statement" and found.offers[-1] not in demo[-_TAIL:]
-    return (
-        ""
-        if found.form == "closing" or is_an_aside
-        else read_gold(", ".join(found.offers).strip("* ")).answer
-    )
+    stated = ", ".join(found.offers).strip("* ")
+    return read_gold(stated).answer if found.is_marked and not is_an_aside else ""

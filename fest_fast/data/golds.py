@@ -3,11 +3,12 @@
 import json
 import re
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..errors import InputError
 from ..verifier.answers import listed_boxes
-from .cells import is_missing, written_list
+from .cells import is_missing, written_texts
 
 _DELIMITER = re.compile(r"(?<!\\)(?:\$|\\[()\[\]])")
 _BETWEEN_FORMULAS = re.compile(r"(?<!\\)\$\s*+(?:,\s*+(?:and|or)?|;|and|or)\s*+\$|,\s*+\$")
@@ -40,13 +41,12 @@ class Gold(NamedTuple):
 def read_gold(value: Any) -> Gold:
     if isinstance(value, dict) and "ground_truth" in value:
         value = value["ground_truth"]
-    if isinstance(value, str):
-        value = written_list(value.strip()) or value
-    if not isinstance(value, list):
+    items = written_texts(value.strip()) if isinstance(value, str) else value
+    if not isinstance(items, list):
         return _single(value)
-    parts = [answer for item in value if (answer := _single(item).answer)]
+    parts = [answer for item in items if (answer := _single(item).answer)]
     answer = ", ".join(parts)
-    if any(isinstance(item, str) for item in value):  # the parts in any order, or spellings of one answer
+    if any(isinstance(item, str) for item in items):  # the parts in any order, or spellings of one answer
         return Gold(answer, full_answer=parts[0] if len(parts) > len(set(parts)) == 1 else "")
     return Gold(answer, full_answer="; ".join(parts) if len(parts) > 1 else "")
 
@@ -83,8 +83,7 @@ def _single(value: Any) -> Gold:
         return Gold(
             answer, full_answer=text if answer != text and _HAS_MORE_THAN_FORMULAS.search(text) else ""
         )
-    other_words = len(text.split()) - len(answer.split())
-    is_worked = text.rfind("####") > 0 or other_words >= _WORDS_OF_A_SOLUTION
+    is_worked = text.rfind("####") > 0 or len(text.split()) - len(answer.split()) >= _WORDS_OF_A_SOLUTION
     return Gold(answer, text if is_worked else "")
 
 
@@ -95,6 +94,7 @@ def _marked(text: str) -> str | None:
     return _formulas(after.strip()) if mark else None
 
 
+@lru_cache(4096)  # a few golds are most of a file's
 def _formulas(text: str, is_latex: bool = False) -> str:
     """Without delimiters. Parts are joined with a space after the comma, or $69$,$840$ would be 69840."""
     if not _DELIMITER.search(text):

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import pairwise, takewhile
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
-from ..errors import InputError
 from ..labels import LABEL, option_key, split_label, undressed
-from .cells import is_missing, literal
+from .cells import is_missing, written_list
 from .golds import read_gold
 from .rows import Row
 
@@ -18,7 +16,7 @@ _REQUEST = r"Put the letter of the right option in \boxed{}."
 _REQUEST_FOR_SEVERAL = r"Put the letters of all the right options in \boxed{}."
 _LETTER = re.compile(r"(?:\\text(?:bf)?\{)?\(?([A-Za-z])[).]?\}?")
 _OWN_LETTER = re.compile(r"\(?([A-Za-z])[).:]\s*(?=\S)")
-_SECOND_LABEL = re.compile(r"(?<![A-Za-z])[Bb\uff22][ *}]*[).:\]、\uff09\uff0e\uff1a]|\nB - ")
+_SECOND_LABEL = re.compile(r"[Bb\uff22](?:(?<![A-Za-z].)[ *}]*[).:\]、\uff09\uff0e\uff1a]|(?<=\nB) - )")
 _LABELS = [
     re.compile(rf"(?m)^[ -]*(?:{LABEL}|([A-Z]) - (?!.*=))"),
     re.compile(rf"(?<![A-Za-z\d\\(^_/+=-]){LABEL}"),
@@ -41,9 +39,7 @@ def gather_options(row: Row) -> None:
 
 def read_options(value: Any) -> Options:
     """Empty unless the cell is 2 to 26 pieces of text: a column of this name may hold anything."""
-    if isinstance(value, str) and value.startswith("["):
-        with suppress(InputError):
-            value = literal(value)
+    value = written_list(value)
     if isinstance(value, str):
         return options_in(value)
     if isinstance(value, list):
@@ -96,11 +92,6 @@ def _longest_list(text: str) -> tuple[Options, int]:
     return tuple(option.strip(" \n,;") for option in options), len(text) - len(rest)
 
 
-def names_several(gold: str, options: Options) -> bool:
-    letters = set(gold) - set(", ")
-    return bool(_SEVERAL_LETTERS.fullmatch(gold)) and letters <= set(ascii_uppercase[: len(options)])
-
-
 def letter_among(gold: str, options: Options) -> str:
     """The letter of a gold such as "(c)" or "C. 7", unless its text is not that option's; else ""."""
     letter, text = split_label(_ANSWER_IS.sub("", gold))
@@ -129,7 +120,7 @@ def _are_listed(options: Options, problem: str) -> bool:
 
 
 def gold_letters(questions: Sequence[tuple[str, Options]]) -> tuple[list[str], str]:
-    """Each gold's letter, or "" if it names no option; and how the golds were read, unless as letters.
+    """Each gold's letters, or "" if it names no option; and how the golds were read, unless as letters.
 
     A gold of 1 may be an option's text, the first option or the second, so the whole file decides.
     """
@@ -141,7 +132,14 @@ def gold_letters(questions: Sequence[tuple[str, Options]]) -> tuple[list[str], s
             best, best_way = letters, way
         if all(best):
             break
-    return best, best_way
+    each = zip(best, questions, strict=True)
+    return [letter or letter_among(*asked) or _several_letters(*asked) for letter, asked in each], best_way
+
+
+def _several_letters(gold: str, options: Options) -> str:
+    letters = [letter for letter in gold if letter not in ", "]
+    fits = _SEVERAL_LETTERS.fullmatch(gold) and set(letters) <= set(ascii_uppercase[: len(options)])
+    return ", ".join(letters) if fits else ""
 
 
 def _by_letter(gold: str, options: Options) -> int:

@@ -5,13 +5,13 @@
 from collections.abc import Iterable, Sequence
 from os.path import commonprefix
 
-from .cells import messages_of
+from .conversations import Conversation
 from .examples import Example, problem_key
 
 _WORDS_OF_AN_INSTRUCTION = 4
 
 
-def shared_problems(ours: Sequence[Example], others: Iterable[Sequence[Example]]) -> set[str]:
+def shared_problems(ours: Sequence[Example], others: Iterable[Sequence[Example]]) -> set[Conversation]:
     """Those of one file that another has too: under any system message, or but for one file's instruction."""
     asked, bare = set[str](), set[str]()
     for examples in others:
@@ -24,8 +24,8 @@ def shared_problems(ours: Sequence[Example], others: Iterable[Sequence[Example]]
     return {example.problem for example, key, alone in each if key in asked or key in bare or alone in asked}
 
 
-def question_key(problem: str) -> str:
-    return problem_key(" ".join(turn["content"] for turn in messages_of(problem) if turn["role"] != "system"))
+def question_key(problem: Conversation) -> str:
+    return problem_key(" ".join(turn.content for turn in problem if turn.role != "system"))
 
 
 def _without_instruction(keys: list[str]) -> list[str]:

@@ -2,186 +2,197 @@
 
 import json
 import re
-from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
 from ..errors import InputError
-from ..recipe.schema import DataSettings
-from .cells import Chat, is_missing, last_turn, messages_of, problem_text, table_cell, with_last_turn
-from .columns import Column, Field, Sheet, cell_under
-from .rows import Row, bad_row, column_name
+from .cells import is_chat, read_problem
+from .conversations import Conversation, Message
+from .rows import Row, column_name
+from .shapes import AFTER, BEFORE, PLACE, SYSTEM
+from .table import Table
 
-_PLACE = re.compile(r"\{\{|\}\}|\{([^\W\d][\w .-]*)\}")  # so that \boxed{} needs no escape
-# What a question is about goes before it, and what it is to be applied to goes after.
-_BEFORE = (
-    "instruction context contexts passage passages paragraph paragraphs story article document documents"
+WITH_MEDIA = "with an image, a video or a sound, which the model is never shown"
+TEMPLATED_TWICE = 'that are already in a chat template (data.template = "none" adds no second)'
+_MEDIA = re.compile(r"(?:decoded_)?(?:image|img|video|audio)s?(?:_?(?:\d+|urls?|paths?|files?|bytes))?")
+_PLACE_OF_MEDIA = ("<image>", "<video>", "<audio>")
+_TEMPLATED = re.compile(
+    r"<\|(?:im_start|start_header_id|user|assistant)\|>|<\uff5c(?:User|Assistant)\uff5c>|<start_of_turn>|"
+    r"\[INST\]|\n<think>\s*\Z"
 )
-_PARTS = [*_BEFORE.split(), "table", "premise", "body", "", "hypothesis", "input", "starter_code"]
-_SYSTEM = ["system", "system_prompt"]
-PARTS_OF_A_PROBLEM = {*_PARTS, *_SYSTEM} - {""}
 _MAYBE_A_PART = re.compile(r"facts|sentences?|input|instruction")
 _ABOUT_A_PROBLEM = re.compile(
     r"solution|answer|expla|reason|rational|cot|think|thought|trace|step|response|generat|hint|feedback|"
     r"source|url|title|name|topic|subject|categor|licen|note|comment|test|code|formula|equation|reward|info|"
     r"question|problem|prompt|query|orig"  # another wording, which may hold the answer
 )
-_MEDIA = re.compile(r"(?:decoded_)?(?:image|img|video|audio)s?(?:_?(?:\d+|urls?|paths?|files?|bytes))?")
-_PLACE_OF_MEDIA = re.compile(r"\A\s*<(?:image|video|audio)>|<(?:image|video|audio)>\s*\Z")
-WITH_MEDIA = "with an image, a video or a sound, which the model is never shown"
-_TEMPLATED_TWICE = 'that are already in a chat template (data.template = "none" adds no second)'
 _WORDS_OF_A_SENTENCE = 5
-_TEMPLATED = re.compile(
-    r"<\|(?:im_start|start_header_id|user|assistant)\|>|<\uff5c(?:User|Assistant)\uff5c>|<start_of_turn>|"
-    r"\[INST\]|\n<think>\s*\Z"
-)
 
 
-def columns_in(problem_format: str) -> list[str]:
-    names = [column_name(name) for name in _PLACE.findall(problem_format) if name]
-    if problem_format and not names:
-        raise InputError(f"data.problem_format names no column, as {{question}} would: {problem_format!r}")
-    return names
-
-
-def prepare_problem(row: Row) -> str:
-    """In place. Returns why the row cannot be asked, or ""."""
-    if isinstance(chat := row.get("messages"), list) and isinstance(row.get("problem"), str):
-        with suppress(InputError):  # our own files have a chat twice, and as text it has lost its roles
-            if problem_text(chat, "", keep_system=True) == row["problem"]:
-                row["problem"] = chat
-    return WITH_MEDIA * any(_has_media(name, cell) for name, cell in row.items())
-
-
-def whole_problems(
-    sheet: Sheet, field: Field, settings: DataSettings, taken: Container[str]
-) -> tuple[Column, list[str]]:
-    """With notes on how they were built. `taken` are the columns that are named for something else."""
-    names = columns_in(settings.problem_format)
-    missing = [name for name in names if not sheet.has(name)]
-    if names and not missing:
-        problem, notes = _formatted(sheet, field, settings.problem_format, {}), []
+def whole_problems(table: Table) -> list[Conversation]:
+    if table.has("messages"):
+        table.each(_restore_chat)
+    if table.in_format and all(map(table.has, table.in_format)):
+        table.found["problem"] = list(dict.fromkeys(table.in_format))
+        problems = table.each(lambda row: _required(table, _formatted(table, row, {})))
     else:
-        _require_all(sheet, problem := sheet.column(field))
-        notes = _add_parts(sheet, problem, [*names, *(name for name in _PARTS if name in taken)])
-        # A benchmark may call its problem something else than the training file does, and have no context.
-        if place := next((name for name in names if name in field.names or len(names) == 1), ""):
-            built = _formatted(sheet, field, settings.problem_format, {place: problem.values})
-            problem.values[:] = [with_last_turn(text, last_turn(text).strip()) for text in built.values]
-            notes.append(
-                f"it lacks a column of data.problem_format, which is filled with {problem} for {place}"
-            )
-        elif missing != names:
-            raise InputError(
-                f"{sheet.name} has no column {missing[0]}, which data.problem_format needs (it has: "
-                f"{', '.join(sheet.headings)[:300]})"
-            )
-        elif names:
-            notes.append(f"it has no column of data.problem_format, so the problem is {problem} alone")
-    _require_all(sheet, problem)
-    _add_system_messages(sheet, problem, settings.keep_system_messages, names)
-    return problem, notes + _of_system_messages(problem.values, settings)
+        problems = table.column("problem", read_problem, Conversation())
+        table.each(lambda _, problem: _required(table, problem), problems)
+        table.note_rivals("problem", read_problem)
+        problems = _in_part_of_the_format(table, _with_parts(table, problems))
+    return _with_system_messages(table, problems)
 
 
-def cannot_be_asked(name: str, problems: list[str], settings: DataSettings) -> list[str]:
-    """For each problem the reason, or "". A file is refused if most would be templated twice."""
-    templated = [settings.template != "none" and bool(_TEMPLATED.search(problem)) for problem in problems]
-    if 2 * sum(templated) > len(problems):
-        raise InputError(f"{name} has {sum(templated):,} problems {_TEMPLATED_TWICE}")
-    return [
-        _TEMPLATED_TWICE if twice else WITH_MEDIA * bool(_PLACE_OF_MEDIA.search(last_turn(problem)))
-        for problem, twice in zip(problems, templated, strict=True)
-    ]
+def has_media(cells: Row) -> bool:
+    for heading, cell in cells.items():
+        if _MEDIA.fullmatch(column_name(heading)):
+            if isinstance(cell, str | bytes | list | dict) and cell and cell != "[]":
+                return True
+        elif isinstance(cell, list):
+            contents = (message.get("content") for message in cell if isinstance(message, dict))
+            parts = (part for content in contents if isinstance(content, list) for part in content)
+            if any(isinstance(x, dict) and _MEDIA.search(str(x.get("type", list(x)))) for x in parts):
+                return True
+    return False
 
 
-def unused_text(sheet: Sheet, problem: Column, shown: list[tuple[str, str]], taken: set[str]) -> list[str]:
-    """A note on columns of sentences that differ from row to row, judged by the first problems and golds."""
-    unused, half = [], len(sheet.first_rows) / 2
-    for name in (name for name in sheet.headings if name not in taken and not _ABOUT_A_PROBLEM.search(name)):
-        rows = zip(sheet.first_rows, shown, strict=False)
+def cannot_be_asked(problem: Conversation, template: str) -> str:
+    """The reason, or ""."""
+    if template != "none" and _TEMPLATED.search(str(problem)):
+        return TEMPLATED_TWICE
+    question = problem.question.strip()
+    return WITH_MEDIA if question.startswith(_PLACE_OF_MEDIA) or question.endswith(_PLACE_OF_MEDIA) else ""
+
+
+def note_unused_text(table: Table, shown: list[tuple[str, str]]) -> None:
+    """Of columns of sentences that differ from row to row, judged by the first problems and golds."""
+    taken = table.wanted - {"input", "instruction"} | {*table.found["problem"]}
+    unused, half = [], len(shown) / 2
+    for name in (name for name in table.headings if name not in taken and not _ABOUT_A_PROBLEM.search(name)):
+        rows = zip(table.first_rows, shown, strict=True)
         texts = {" ".join(x): gold for row, (asked, gold) in rows if (x := _unseen(row.get(name), asked))}
-        is_text = any(isinstance(row.get(name), str) for row in sheet.first_rows)  # a list may be of tags
+        is_text = any(isinstance(row.get(name), str) for row in table.first_rows)  # a list may be of tags
         is_prose = is_text and sum(len(text.split()) >= _WORDS_OF_A_SENTENCE for text in texts) > half
         gives_away = sum(bool(re.search(rf"(?<!\w){re.escape(g)}(?!\w)", t)) for t, g in texts.items() if g)
         if texts and (is_prose or _MAYBE_A_PART.fullmatch(name)) and gives_away <= half:
-            unused.append(name)
-    example = " ".join(f"{{{sheet.headings.get(name, name)}}}" for name in (*unused, *problem.names))
-    return [
-        f"the model is not shown {', '.join(map(sheet.headings.__getitem__, unused))}: if that is part of "
-        f'the problem, set data.problem_format, as in "{example}"'
-    ] * bool(unused)
+            unused.append(table.headings[name])
+    if unused:
+        places = [*unused, *(table.headings.get(name, name) for name in table.found["problem"])]
+        table.notes.append(
+            f"the model is not shown {', '.join(unused)}: if that is part of the problem, set "
+            f'data.problem_format, as in "{{{"} {".join(places)}}}"'
+        )
 
 
-def _require_all(sheet: Sheet, column: Column) -> None:
-    for (number, row), problem in zip(sheet.rows.items(), column.values, strict=True):
-        if not problem:
-            names = ", ".join(column.names or column.field.sure_names)
-            hint = "" if column.names else "; set data.problem_column to use another"
-            cause = f"the problem is empty, or under none of {names} (it has: {', '.join(row)[:300]})"
-            raise bad_row(sheet.name, number, cause + hint)
+def _restore_chat(row: Row) -> None:
+    """Our own files have a chat twice, and as text it has lost its roles."""
+    with suppress(InputError):
+        if is_chat(chat := row.get("messages")) and str(read_problem(chat, "")) == row.get("problem"):
+            row["problem"] = chat
 
 
-def _formatted(sheet: Sheet, field: Field, problem_format: str, given: dict[str, list[str]]) -> Column:
-    names = columns_in(problem_format)
-    column = Column(field, [], dict.fromkeys(names, 0), is_named=True)
-    for place, (number, row) in enumerate(sheet.rows.items()):
-        cells = {
-            name: given[name][place] if name in given else _as_text(row, number, name, field, sheet)
-            for name in names
-        }
-        column.values.append(_filled(problem_format, cells) if any(cells.values()) else "")
-    return column
+def _required(table: Table, problem: Conversation) -> Conversation:
+    if problem:
+        return problem
+    names = table.source_of("problem") or ", ".join(table.names["problem"].sure)
+    hint = "" if table.found["problem"] else "; set data.problem_column to use another"
+    headings = ", ".join(table.headings)[:300]
+    raise InputError(f"the problem is empty, or under none of {names} (the file has: {headings}){hint}")
 
 
-def _add_parts(sheet: Sheet, problem: Column, taken: list[str]) -> list[str]:
-    """In place, where the problem does not already have them. Returns a note on it."""
-    passed_over = [*taken, *problem.names, *problem.field.names * problem.is_named]
-    names = [name for name in _PARTS if not name or (name in sheet.headings and name not in passed_over)]
+def _with_parts(table: Table, problems: list[Conversation]) -> list[Conversation]:
+    """Each with the columns that belong to it, where it does not already have their text."""
+    others = table.names["problem"].all
+    taken = [
+        *table.in_format,
+        *table.found["problem"],
+        *table.names["answer"].named,
+        *table.names["demo"].named,
+    ]
+    taken += others if table.is_named("problem") else []
+    names = [name for name in (*BEFORE, *AFTER) if table.has(name) and name not in taken]
     added: dict[str, None] = {}
-    for place, (number, row) in enumerate(sheet.rows.items() if len(names) > 1 else ()):
-        asked, text = problem.values[place], ""
+
+    def with_parts(row: Row, problem: Conversation) -> Conversation:
+        before = after = ""
         for name in names:
-            is_rewording = name in problem.field.names and last_turn(asked).strip() in str(row.get(name))
-            if not name:
-                text += last_turn(asked) + "\n\n"
-            elif _unseen(row.get(name), asked) and not is_rewording:
-                part = _as_text(row, number, name, problem.field, sheet).strip()
-                text += part + (" " if name == "body" else "\n\n")  # SVAMP's is a sentence's start
-                added[sheet.headings[name]] = None
-        problem.values[place] = with_last_turn(asked, text.removesuffix("\n\n"))
-    note = f"each problem has its row's {', '.join(added)}: data.problem_format builds it another way"
-    return [note] * bool(added)
+            is_rewording = name in others and problem.question.strip() in str(row.get(name))
+            if _unseen(row.get(name), str(problem)) and not is_rewording:
+                added[table.headings[name]] = None
+                text = str(_part(table, row, name)).strip()
+                if name in AFTER:
+                    after += "\n\n" + text
+                else:
+                    before += text + (" " if name == "body" else "\n\n")  # SVAMP's is a sentence's start
+        return problem.asking(before + problem.question + after)
+
+    problems = table.each(with_parts, problems) if names else problems
+    if added:
+        table.notes.append(
+            f"each problem has its row's {', '.join(added)}: data.problem_format builds it another way"
+        )
+    return problems
 
 
-def _add_system_messages(sheet: Sheet, problem: Column, keep: bool, taken: list[str]) -> None:
-    for name in (name for name in _SYSTEM if name in sheet.headings and name not in taken):
-        for place, (number, row) in enumerate(sheet.rows.items()):
-            turns = messages_of(problem.values[place])
-            if isinstance(row.get(name), str) and turns[0]["role"] != "system":
-                text = _as_text(row, number, name, problem.field, sheet)
-                system = [{"role": "system", "content": text}] * bool(text)
-                problem.values[place] = Chat.of(system * keep + turns, lost_system=bool(system) and not keep)
+def _in_part_of_the_format(table: Table, problems: list[Conversation]) -> list[Conversation]:
+    """A benchmark may call its problem something else than the training file does, and have no context."""
+    if not (names := table.in_format):
+        return problems
+    table.lacks_named.append("format")
+    source, missing = table.source_of("problem"), [name for name in names if not table.has(name)]
+    if place := next((name for name in names if name in table.names["problem"].all or len(names) == 1), ""):
+        table.notes.append(
+            f"it lacks a column of data.problem_format, which is filled with {source} for {place}"
+        )
+        built = table.each(lambda row, problem: _formatted(table, row, {place: problem}), problems)
+        return [problem.asking(problem.question.strip()) for problem in built]
+    if missing != names:
+        raise InputError(
+            f"{table.name} has no column {missing[0]}, which data.problem_format needs (it has: "
+            f"{', '.join(table.headings)[:300]})"
+        )
+    table.notes.append(f"it has no column of data.problem_format, so the problem is {source} alone")
+    return problems
 
 
-def _of_system_messages(problems: list[str], settings: DataSettings) -> list[str]:
-    chats = [problem for problem in problems if isinstance(problem, Chat)]
-    if dropped := sum(chat.lost_system for chat in chats):
-        return [f"dropped {dropped:,} rows' system messages: data.keep_system_messages keeps them"]
-    own = sum(chat.messages[0]["role"] == "system" for chat in chats if settings.system_prompt)
-    return [f"{own:,} rows keep their own system message in place of data.system_prompt"] * bool(own)
-
-
-def _has_media(name: str, cell: Any) -> bool:
-    if _MEDIA.fullmatch(name):
-        return isinstance(cell, str | bytes | list | dict) and bool(cell) and cell != "[]"
-    if not isinstance(cell, list):
-        return False
-    contents = (message.get("content") for message in cell if isinstance(message, dict))
-    parts = (part for content in contents if isinstance(content, list) for part in content)
-    return any(
-        isinstance(part, dict) and _MEDIA.search(str(part.get("type", list(part)))) is not None
-        for part in parts
+def _formatted(table: Table, row: Row, given: dict[str, Conversation]) -> Conversation:
+    """A cell that is a chat gives its last message to the format, and keeps the earlier ones."""
+    parts = {name: given.get(name) or _part(table, row, name) for name in table.in_format}
+    text = PLACE.sub(
+        lambda x: parts[column_name(x[1])].question if x[1] else x[0][0], table.settings.problem_format
     )
+    chat = next((part for part in parts.values() if len(part) > 1), Conversation())
+    return chat.asking(text) if any(parts.values()) else Conversation()
+
+
+def _with_system_messages(table: Table, problems: list[Conversation]) -> list[Conversation]:
+    names = [name for name in SYSTEM if table.has(name) and name not in table.in_format]
+
+    def with_own(row: Row, problem: Conversation) -> Conversation:
+        texts = (str(_part(table, row, name)) for name in names if isinstance(row.get(name), str))
+        if problem[0].role != "system" and (text := next(filter(None, texts), "")):
+            return Conversation([Message("system", text), *problem])
+        return problem
+
+    problems = table.each(with_own, problems) if names else problems
+    if not table.settings.keep_system_messages:
+        bare = [Conversation(x for x in problem if x.role != "system") for problem in problems]
+        if count := sum(old != new for old, new in zip(problems, bare, strict=True)):
+            table.notes.append(
+                f"dropped {count:,} rows' system messages: data.keep_system_messages keeps them"
+            )
+        return bare
+    if table.settings.system_prompt and (count := sum(problem[0].role == "system" for problem in problems)):
+        table.notes.append(f"{count:,} rows keep their own system message in place of data.system_prompt")
+    return problems
+
+
+def _part(table: Table, row: Row, name: str) -> Conversation:
+    """A cell as a part of a problem. Unless it is text or a chat, it is written as JSON."""
+    cell = table.cell(row, name)
+    if isinstance(cell, str) or (is_chat(cell) and any(x.keys() & {"role", "from"} for x in cell)):
+        return read_problem(cell, name)
+    return Conversation.of("" if cell is None else json.dumps(cell, ensure_ascii=False, default=str))
 
 
 def _unseen(cell: Any, asked: str, depth: int = 3) -> list[str]:
@@ -190,23 +201,3 @@ def _unseen(cell: Any, asked: str, depth: int = 3) -> list[str]:
         items = cell.values() if isinstance(cell, dict) else cell
         return [text for item in items for text in _unseen(item, asked, depth - 1)]
     return [cell] if isinstance(cell, str) and cell.strip() not in asked else []
-
-
-def _as_text(row: Row, number: int, name: str, field: Field, sheet: Sheet) -> str:
-    cell = cell_under(row, name, None)
-    try:
-        cell = table_cell(cell) if sheet.separator and isinstance(cell, str) else cell
-        is_chat = isinstance(cell, list) and any(
-            isinstance(x, dict) and x.keys() & {"role", "from"} for x in cell
-        )
-        if isinstance(cell, str) or is_chat:
-            return field.read(cell, name)
-    except InputError as error:
-        raise bad_row(sheet.name, number, error) from None
-    return "" if is_missing(cell) else json.dumps(cell, ensure_ascii=False, default=str)
-
-
-def _filled(problem_format: str, cells: dict[str, str]) -> str:
-    """A cell that is a chat gives its last message to the format, and keeps the earlier ones."""
-    text = _PLACE.sub(lambda x: last_turn(cells[column_name(x[1])]) if x[1] else x[0][0], problem_format)
-    return with_last_turn(next((cell for cell in cells.values() if isinstance(cell, Chat)), ""), text)

@@ -9,22 +9,11 @@ from ..errors import InputError
 Row = dict[str, Any]
 Rows = Iterator[tuple[int, Row]]
 MAX_ROW = 16 * 2**20  # characters of a text file, bytes of parquet: about four million tokens
+TOO_LARGE = f"the row is over the limit of {MAX_ROW // 2**20} MiB"
 
 
 def bad_row(name: str, number: int, cause: object) -> InputError:
     return InputError(f"{name}, row {number}: {cause}")
-
-
-def too_large(name: str, number: int, hint: str = "") -> InputError:
-    return bad_row(name, number, f"the row is over the limit of {MAX_ROW // 2**20} MiB{hint}")
-
-
-def require_utf8(text: str, name: str, number: int) -> None:
-    """Bad bytes are let through the decoder, as surrogates, so that the message can name their row."""
-    try:
-        text.encode()
-    except UnicodeError:
-        raise bad_row(name, number, "this is not UTF-8 text: save the file as UTF-8") from None
 
 
 @lru_cache(maxsize=1024)

@@ -47,4 +47,4 @@ def up_to_stop(text: str, strings: Sequence[str]) -> str:
 def shortened_demos(demos: Iterable[str], strings: Sequence[str]) -> list[str]:
     """A line for the summary, if there are any."""
     count = sum(len(up_to_stop(demo, strings)) < len(demo.rstrip()) for demo in demos)
-    return [f"{count:,} demos go on past a string of rollout.stop, and are cut there"] * bool(count)
+    return [f"{count:,} demos go on past a string of rollout.stop, and are cut there"] if count else []

@@ -1,21 +1,19 @@
-"""The one place where text becomes token ids, so that the engine and the trainer see the same ones."""
+"""The one place where conversations become token ids, so that the engine and the trainer agree."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from jinja2 import TemplateError
-
 from ..errors import InputError, first_line
 from ..recipe.schema import DataSettings
-from .cells import messages_of
+from .conversations import Conversation
 from .stops import Stops, up_to_stop
 
-_THINK = "<think>"
+_THINK, _THINKING_TOKENS = "<think>", {"</think>", "[/THINK]", "<|channel|>"}
 _TOKENISED_AT_ONCE = 1024
 # These would reach transformers and not the template, and change what it returns.
 _NOT_OPTIONS = {"tokenize", "add_generation_prompt", "continue_final_message", "chat_template", "messages"}
@@ -23,25 +21,19 @@ _NOT_OPTIONS = {"tokenize", "add_generation_prompt", "continue_final_message", "
 
 class Codec:
     def __init__(
-        self,
-        tokenizer: Any,
-        stop_ids: Sequence[int],
-        system_prompt: str,
-        data: DataSettings | None = None,
-        stop: Sequence[str] = (),
+        self, tokenizer: Any, stop_ids: Sequence[int], data: DataSettings, stop: Sequence[str] = ()
     ) -> None:
         """A demo ends at a `stop` string, or with `stop_ids[0]`; a rollout may end with any of them."""
-        data = data or DataSettings()
         if "" in stop:
             raise InputError("rollout.stop has an empty string, which would end every response at once")
-        self.decode = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
+        self.decode: Callable[..., str] = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
         self.tokenizer, self.stop_ids = tokenizer, Stops(stop_ids, stop, self.decode)
-        self._system_prompt, self._options = system_prompt, data.template_options
+        self._system_prompt, self._options = data.system_prompt, data.template_options
         self._is_verbatim = data.template == "none"
         if data.template not in ("chat", "none"):  # the trained model is saved with it
             tokenizer.chat_template = _read_template(data.template)
         self.has_template = bool(tokenizer.chat_template) and not self._is_verbatim
-        if self._is_verbatim and system_prompt:
+        if self._is_verbatim and data.system_prompt:
             raise InputError('data.template is "none", so there is no place for data.system_prompt')
         template = str(tokenizer.chat_template) if self.has_template else ""
         if unread := [name for name in self._options if name in _NOT_OPTIONS or name not in template]:
@@ -51,15 +43,11 @@ class Codec:
         if day and self.writes_date:
             self._options = {**self._options, "chat_template": _on_day(tokenizer.get_chat_template(), day)}
 
-    @classmethod
-    def of(cls, tokenizer: Any, stop_ids: Sequence[int], data: DataSettings, stop: Sequence[str]) -> "Codec":
-        return cls(tokenizer, stop_ids, data.system_prompt, data, stop)
-
     def identity(self) -> list[Any]:
         """As JSON, all of the tokenizer that decides the ids."""
         return [sorted(self.tokenizer.get_vocab().items()), self.tokenizer.chat_template, self.stop_ids[0]]
 
-    def prompt_ids(self, problems: Sequence[str]) -> list[list[int]]:
+    def prompt_ids(self, problems: Sequence[Conversation]) -> list[list[int]]:
         # A template writes its own BOS; plain text needs the tokenizer's, unless it has one.
         texts = [self.render(problem) for problem in problems]
         found = self.tokenizer(texts, add_special_tokens=not self.has_template)["input_ids"]
@@ -68,16 +56,17 @@ class Codec:
         twice = [self.tokenizer.bos_token_id] * 2
         return [ids[1:] if self._is_verbatim and ids[:2] == twice else ids for ids in found]
 
-    def each_prompt_ids(self, problems: Sequence[str]) -> Iterator[list[int]]:
+    def each_prompt_ids(self, problems: Sequence[Conversation]) -> Iterator[list[int]]:
         """A batch at a time, since the tokenizer holds over a hundred bytes for each token of one."""
         for start in range(0, len(problems), _TOKENISED_AT_ONCE):
             yield from self.prompt_ids(problems[start : start + _TOKENISED_AT_ONCE])
 
-    def may_fit(self, text: str, tokens: int) -> bool:
+    def may_fit(self, text: Conversation | str, tokens: int) -> bool:
         """False only for text too long for so many tokens, which could take gigabytes to tokenise."""
-        return len(text) <= 2**16 or len(text) <= tokens * self._longest_token
+        length = len(str(text))
+        return length <= 2**16 or length <= tokens * self._longest_token
 
-    def demo_ids(self, problem: str, demo: str) -> list[int]:
+    def demo_ids(self, problem: Conversation, demo: str) -> list[int]:
         _, opened, after = self.render(problem).rpartition(_THINK)
         if opened and not after.strip() and demo.lstrip().startswith(_THINK):
             demo = demo.lstrip().removeprefix(_THINK).removeprefix(after)
@@ -94,20 +83,30 @@ class Codec:
         texts = (self.decode(ids, skip_special_tokens=not special_tokens) for ids in bodies)
         return [up_to_stop(text, self.stop_ids.strings) for text in texts]
 
-    def render(self, problem: str) -> str:
-        messages = messages_of(problem)
-        if self._system_prompt and messages[0]["role"] != "system":
+    def render(self, problem: Conversation) -> str:
+        from jinja2 import TemplateError  # here, since reading a file needs nothing but Python
+
+        messages, has_own_system = problem.messages(), problem[0].role == "system"
+        if self._system_prompt and not has_own_system:
             messages = [{"role": "system", "content": self._system_prompt}, *messages]
         if not self.has_template:
-            return "\n\n".join(each["content"] for each in messages) + "\n" * (not self._is_verbatim)
+            return "\n\n".join(each["content"] for each in messages) + ("" if self._is_verbatim else "\n")
         try:
             return self.tokenizer.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=True, **self._options
             )
         except (TemplateError, TypeError) as error:
-            has_own = messages_of(problem)[0]["role"] == "system"
-            hint = "; data.keep_system_messages = false drops the file's system messages" * has_own
+            hint = (
+                "; data.keep_system_messages = false drops the file's system messages"
+                if has_own_system
+                else ""
+            )
             raise InputError(f"the chat template refuses the prompt: {first_line(error)}{hint}") from None
+
+    @cached_property
+    def thinks_in_special_tokens(self) -> bool:
+        added = self.tokenizer.added_tokens_decoder.values()
+        return any(token.special and token.content in _THINKING_TOKENS for token in added)
 
     @cached_property
     def _longest_token(self) -> int:

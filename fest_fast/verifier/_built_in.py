@@ -67,7 +67,7 @@ def _plain_pick(case: Case) -> Commitment:
     for found in commitments([Case(after, ""), Case(whole, "")]):
         if found.form == "statement":
             return found._replace(offers=found.offers[-1:], phrases=found.phrases[-1:])
-        if found.form not in ("", "closing"):
+        if found.is_marked:
             return found
         line = found.said.strip()
         if "\n" not in line and chosen_letter(

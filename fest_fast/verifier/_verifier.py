@@ -34,7 +34,7 @@ def usual_workers() -> int:
 
 def usual_memory_gib(function: object) -> float:
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    return float(_MATH_GIB) if function in BUILT_IN else round(machine / 2, 1)
+    return _MATH_GIB if function in BUILT_IN else round(machine / 2, 1)
 
 
 class Verifier:
@@ -102,12 +102,8 @@ class Verifier:
             if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
                 raise TypeError(f"{name} must be a list of str")
         count = len(responses)
-        for name, each in {
-            "answers": answers,
-            "rows": rows,
-            "problems": problems,
-            "cut_offs": cut_offs,
-        }.items():
+        others = {"answers": answers, "rows": rows, "problems": problems, "cut_offs": cut_offs}
+        for name, each in others.items():
             if each is not None and len(each) != count:
                 raise ValueError(f"got {count} responses but {len(each)} {name}")
         problems = [""] * count if problems is None else problems

@@ -31,6 +31,10 @@ class Commitment(NamedTuple):
     boxes: tuple[str, ...]  # every different one
     said: str  # all that follows the thinking, if nothing in it is marked
 
+    @property
+    def is_marked(self) -> bool:
+        return self.form not in ("", "closing")
+
 
 class Claim(NamedTuple):
     gold: str
@@ -75,7 +79,7 @@ def _gold(answer: str) -> str:
     """A gold that is a worked solution has its answer where a response would."""
     if _MAY_BE_WORKED.search(answer):
         (found,) = commitments([Case(answer, "")])
-        answer = ", ".join(found.offers) if found.form not in ("", "closing") else answer
+        answer = ", ".join(found.offers) if found.is_marked else answer
     return respelled(as_typed(answer))
 
 

@@ -1,9 +1,9 @@
 """The one way from a response to its verdict: in training, in an evaluation and in `fest-fast data`."""
 
 import pkgutil
-from collections.abc import Sequence
-from functools import cache, lru_cache, partial
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Protocol, Self
 
 from ..errors import InputError
 from ..own_code import code_digest
@@ -14,8 +14,6 @@ from ._conventions import Attempt
 from ._verifier import Verifier
 from .answers import Case
 
-# Where these are special tokens, decoding must keep them, or thinking would pass for an answer.
-_THINKING_TOKENS = {"</think>", "[/THINK]", "<|channel|>"}
 _THINK = "<think>"
 _PROMPT_ENDING = 8  # tokens, enough to show that a template has opened the thinking
 
@@ -38,7 +36,10 @@ class Gold(Protocol):
 
 
 class Decoder(Protocol):
-    tokenizer: Any
+    decode: Callable[..., str]
+
+    @property
+    def thinks_in_special_tokens(self) -> bool: ...
 
     def response_texts(self, responses: Sequence[list[int]], special_tokens: bool) -> list[str]: ...
 
@@ -87,7 +88,8 @@ class Grader:
         cut_offs: Sequence[bool],
     ) -> tuple[list[str], list[Verdict]]:
         """Each response's text and verdict."""
-        has_thinking_tokens = self._reads_as_math and _thinks_in_special_tokens(codec.tokenizer)
+        # Decoding must keep the marks of thinking, or thinking would pass for an answer.
+        has_thinking_tokens = self._reads_as_math and codec.thinks_in_special_tokens
         texts = codec.response_texts(responses, self._special_tokens or has_thinking_tokens)
         ids = responses if "response_ids" in self.wants else None
         shown = self.shown_prompts(codec, prompts)
@@ -95,8 +97,7 @@ class Grader:
 
     def shown_prompts(self, codec: Decoder, prompts: Sequence[list[int]]) -> list[str]:
         """As much of each as the reward has a use for."""
-        decode = cache(partial(codec.tokenizer.decode, clean_up_tokenization_spaces=False))
-        start = 0 if "prompt" in self.wants else -_PROMPT_ENDING
+        decode, start = cache(codec.decode), 0 if "prompt" in self.wants else -_PROMPT_ENDING
         return [decode(tuple(ids[start:])) for ids in prompts]
 
     def grade(
@@ -133,9 +134,3 @@ class Grader:
             return Case(response, gold.answer, choices=gold.choices)
         opening = _THINK if prompt.rstrip().endswith(_THINK) else ""
         return Case(opening + response, gold.full_answer or gold.answer, gold.question, cut_off, gold.choices)
-
-
-@lru_cache(4)
-def _thinks_in_special_tokens(tokenizer: Any) -> bool:
-    added = getattr(tokenizer, "added_tokens_decoder", {}).values()
-    return any(token.special and token.content in _THINKING_TOKENS for token in added)

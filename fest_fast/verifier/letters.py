@@ -45,7 +45,7 @@ def picks_the_gold(found: Commitment, gold: str, options: Sequence[str]) -> bool
 
 def chosen_letter(found: Commitment, options: Sequence[str] = ()) -> str | None:
     """`options` has the `option_key` of each. Two letters that are offered together pick none."""
-    if found.form in ("", "closing"):
+    if not found.is_marked:
         return _unmarked(found, options)
     letters = [
         _option(value, options) if found.form == "box" else _stated(value, phrase, found.form, options)

@@ -3,17 +3,17 @@
 import pytest
 
 from fest_fast import InputError
-from fest_fast.data.examples import Example, problem_key, read_source
+from fest_fast.data.examples import problem_key, read_source
 from fest_fast.recipe.schema import DataSettings
-from tests.data.reading import examples_in
+from tests.data.reading import example, examples_in
 
 CHAT = [{"role": "user", "content": "p"}]
 REPLY = [{"role": "assistant", "content": r"so \boxed{1}"}]
-PLAIN, WORKED = Example("p", "1"), Example("p", "1", r"so \boxed{1}")
+PLAIN, WORKED = example("p", "1"), example("p", "1", r"so \boxed{1}")
 
 
 @pytest.mark.parametrize(
-    ("row", "example"),
+    ("row", "expected"),
     [
         ({"problem": "p", "question": "other", "answer": 1, "final_answer": 2}, PLAIN),
         ({"query": "p", "answer": None, "Expected Answer": "1", "gold": 1.0}, PLAIN),
@@ -22,15 +22,15 @@ PLAIN, WORKED = Example("p", "1"), Example("p", "1", r"so \boxed{1}")
         ({"prompt": CHAT, "reward_model.ground_truth": "1", "solution": "1.0"}, PLAIN),
         ({"problem": "p", "answer": 1, "solution": {"steps": 3}, "options": {"seed": 1}}, PLAIN),
         ({"problem": "p", "answer": 1, "solution": [r"so \boxed{1}", "another way"]}, WORKED),
-        ({"question": "p", "answer": "a\n#### 1", "response": "a guess"}, Example("p", "1", "a\n#### 1")),
+        ({"question": "p", "answer": "a\n#### 1", "response": "a guess"}, example("p", "1", "a\n#### 1")),
         ({"messages": CHAT + REPLY}, WORKED),
         ({"conversations": [{"from": "human", "value": "p"}], "answer": 1}, PLAIN),
         ({"prompt": [{"role": "user", "content": [{"type": "text", "text": "p"}]}], "answer": 1}, PLAIN),
-        ({"problem": "p", "answer": 1, "benchmark": "aime"}, Example("p", "1", benchmark="aime")),
+        ({"problem": "p", "answer": 1, "benchmark": "aime"}, example("p", "1", benchmark="aime")),
     ],
 )
-def test_usual_names(save, row, example):
-    assert examples_in(save([row])) == ([example], 0)
+def test_usual_names(save, row, expected):
+    assert examples_in(save([row])) == ([expected], 0)
 
 
 def test_a_column_that_was_passed_over_is_pointed_out_if_it_differs(save):
@@ -45,14 +45,17 @@ def test_a_lesser_column_does_not_fill_the_gaps_of_a_better_one(save, order):
         {"problem": "b", "answer": "2", "demo": "long"},
         {"problem": "c", "gold": True, "demo": r"\boxed{3}"},
     ]
-    examples = [Example("a", "1"), Example("b", "2", "long")]
+    examples = [example("a", "1"), example("b", "2", "long")]
     assert examples_in(save(rows[::order])) == (examples[::order], 1)
 
 
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ([{"text": "a", "answer": 1}], r"row 1: the problem is empty.*it has: text, answer.*problem_column"),
+        (
+            [{"text": "a", "answer": 1}],
+            r"row 1: the problem is empty.*file has: text, answer.*problem_column",
+        ),
         ([{"query": "a", "answer": 1}, {"problem": "b", "answer": 1}], "row 1: the problem is empty"),
         ([{"problem": "a", "label": 1}], "no row has a gold answer.*it has: problem, label"),
         ([{"problem": "a", "gold": 1, "final_answer": 2}], "row 1: final_answer and gold differ"),
@@ -115,7 +118,7 @@ ASKED = "p\n\nA. 7\nB. 8\nC. 9\n\nPut the letter of the right option in \\boxed{
     ],
 )
 def test_multiple_choice(save, row):
-    assert examples_in(save([{"question": "p", **row}]))[0] == [Example(ASKED, "B", choices=("7", "8", "9"))]
+    assert examples_in(save([{"question": "p", **row}]))[0] == [example(ASKED, "B", choices=("7", "8", "9"))]
 
 
 @pytest.mark.parametrize(
@@ -130,5 +133,5 @@ def test_multiple_choice(save, row):
 )
 def test_the_whole_file_decides_what_a_gold_names_and_says_so(save, golds, letters, note):
     reading = read_source(save([{"question": "p", "choices": [9, 8, 1], "answer": gold} for gold in golds]))
-    assert [example.answer for example in reading.examples] == letters
+    assert [x.answer for x in reading.examples] == letters
     assert note in reading.notes[0]

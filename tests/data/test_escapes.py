@@ -31,12 +31,12 @@ REAL = [
 def test_in_json(save, text):
     cells = f'"problem": [{{"role": "user", "content": "{text}"}}], "demo": "{text}", "answer": "2\\times3"'
     (example,) = read_source(save(f"{{{cells}}}")).examples
-    assert (example.problem, example.demo, example.answer) == (text, text, r"2\times3")
+    assert (example.question, example.demo, example.answer) == (text, text, r"2\times3")
 
 
 def test_in_options_that_a_table_has_as_a_list(save):
     path = save("problem,options,answer\np,\"['\\frac12', '\\theta']\",A\n", "rows.csv")
-    assert "A. \\frac12\nB. \\theta\n" in read_source(path).examples[0].problem
+    assert "A. \\frac12\nB. \\theta\n" in read_source(path).examples[0].question
 
 
 @pytest.mark.parametrize("text", TYPED)

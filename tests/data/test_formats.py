@@ -10,17 +10,16 @@ import pyarrow.parquet
 import pytest
 
 from fest_fast import InputError
-from fest_fast.data.examples import Example, read_source
+from fest_fast.data.examples import read_source
 from fest_fast.data.files import read_rows
-from fest_fast.data.rows import MAX_ROW
-from tests.data.reading import examples_in
+from tests.data.reading import example, examples_in
 
 ROWS = [
     {"problem": 'é, or "e"; which?', "answer": "2", "demo": "First.\nSo 2"},
     {"problem": "b 😀", "answer": "1,250", "demo": None},
     {"problem": "c", "answer": None, "demo": None},
 ]
-READ = ([Example('é, or "e"; which?', "2", "First.\nSo 2"), Example("b 😀", "1250")], 1)
+READ = ([example('é, or "e"; which?', "2", "First.\nSo 2"), example("b 😀", "1250")], 1)
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 COLUMNS = {name: [row[name] for row in ROWS] for name in ROWS[0]}
 
@@ -37,6 +36,7 @@ def parquet(rows=ROWS):
     return file.getvalue()
 
 
+SEMICOLONS = table(delimiter=";").replace("1,250", "1250")
 FORMS = {
     "clean.jsonl": LINES,
     "windows.jsonl": "\ufeff" + LINES.replace("\n", "\r\n\r\n"),
@@ -46,6 +46,8 @@ FORMS = {
     "pandas.jsonl": LINES.replace("problem", "Question ").replace('"2"', "2.0").replace("null", "NaN"),
     "blank-rows.jsonl": LINES + '{}\n{"problem": "", "answer": null}\n',
     "lines-misnamed.csv": LINES,
+    "one-line.jsonl": LINES.replace("\n", " "),
+    "commas.jsonl": LINES.replace("\n", ",\n"),
     "array.json": json.dumps(ROWS),
     "indented.json": json.dumps(ROWS, indent=2),
     "one-after-another.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
@@ -55,14 +57,15 @@ FORMS = {
     "pandas.json": json.dumps({name: dict(enumerate(cells)) for name, cells in COLUMNS.items()}),
     "clean.csv": table(),
     "windows.CSV": "\ufeff" + table().replace("\n", "\r\n"),
-    "semicolons.csv": table(delimiter=";"),
+    "semicolons.csv": SEMICOLONS,
     "tabs.tsv": table(delimiter="\t"),
     "excel.txt": table(delimiter="\t").encode("utf-16"),
     "quoted.csv": table(quoting=csv.QUOTE_ALL),
     "title.csv": "Question,bank 4,\n,,\n" + table(),
-    "separator-line.csv": "sep=;\n" + table(delimiter=";"),
+    "separator-line.csv": "sep=;\n" + SEMICOLONS,
     "headings.csv": table().replace("problem,answer", "PROBLEM , Final Answer"),
     "blank-rows.csv": table().replace("\nc", "\n\n,,\n  \nc") + ",,\n",
+    "total.csv": table() + 'Total,"1,252",\n',
     "from-r.csv": table().replace("c,,", "c,NA,NA"),
     "joined.csv": table(ROWS[:1]) + "\ufeff" + table(ROWS[1:]),
     "index.csv": table([{"": number, **row} for number, row in enumerate(ROWS)]),
@@ -79,18 +82,12 @@ def test_the_same_rows_however_saved(save, name):
 
 
 @pytest.mark.parametrize("name", ["clean.jsonl", "pandas.jsonl", "array.json", "indented.json"])
-def test_json_may_be_cut_anywhere_between_two_reads(save, name):
-    """The limit is also the size of a read."""
+def test_json_may_be_cut_anywhere_between_two_reads(save, monkeypatch, name):
     path = save(FORMS[name].replace("😀", r"\ud83d\ude00"), name)
-    whole, refused = list(read_rows(path)), []
-    for limit in range(1, 400):
-        try:
-            assert list(read_rows(path, limit=limit)) == whole
-        except InputError as error:
-            assert "over the limit" in str(error)
-            refused.append(limit)
-    assert refused == list(range(1, len(refused) + 1))
-    assert 70 < len(refused) < 110
+    whole = list(read_rows(path))
+    for piece in range(1, 400):
+        monkeypatch.setattr("fest_fast.data.json_rows._PIECE", piece)
+        assert list(read_rows(path)) == whole
 
 
 def test_rows_are_numbered_by_the_line_that_they_start_on(save):
@@ -108,7 +105,8 @@ def test_rows_are_numbered_by_the_line_that_they_start_on(save):
 )
 def test_verls_columns_survive_a_trip_through_csv(save, prompt):
     row = {"prompt": prompt, "reward_model": "{'ground_truth': '3', 'style': 'rule'}"}
-    assert examples_in(save(table([row]), "verl.csv"))[0] == [Example("system: s\n\nuser: it's \\pi", "3")]
+    (found,), _ = examples_in(save(table([row]), "verl.csv"))
+    assert (str(found.problem), found.answer) == ("system: s\n\nuser: it's \\pi", "3")
 
 
 HEADER = "problem,answer,demo\n"
@@ -119,18 +117,17 @@ BAD = [
     ("rows.csv", HEADER, "has no rows"),
     ("rows.jsonl", LINES + "{oops", "row 4: expected JSON Lines"),
     ("rows.jsonl", "```json\n" + LINES, "row 1: expected JSON Lines.*at '```json'"),
-    ("rows.jsonl", LINES + "[1]", "row 4: each line must be one JSON object"),
-    ("rows.jsonl", LINES.replace("\n", " "), "row 1: each line must be one JSON object"),
+    ("rows.jsonl", LINES + "[1]", "row 4: a row must be a JSON object"),
     ("rows.jsonl", '{"problem": "\\sqrt{2}"}', "row 1: .*backslashes twice"),
     ("rows.jsonl", '{"a":' * 100_000, "row 1: expected JSON Lines"),
-    ("rows.jsonl", LINES.encode("latin-1", "ignore"), "row 1: this is not UTF-8"),
-    ("rows.jsonl", LINES.encode("utf-16")[:-1], "cannot be read"),
-    ("rows.json", json.dumps(ROWS)[:-1], 'row 3: expected "," or "]"'),
+    ("rows.jsonl", LINES.encode("latin-1", "ignore"), "is not UTF-8 near .*, or .*: save it as UTF-8"),
+    ("rows.jsonl", LINES.encode("utf-16")[:-1], "is not UTF-16"),
+    ("rows.json", json.dumps(ROWS)[:-1], "row 4: .*at the end of the file"),
     ("rows.json", json.dumps(ROWS, indent=1).replace("null", "None", 1), "row 2: .*on line 10"),
     ("rows.json", json.dumps(ROWS) * 2, "more after the JSON array"),
-    ("rows.json", '[["a", "1"]]', "row 1: each item of the array must be a JSON object"),
+    ("rows.json", '[["a", "1"]]', "row 1: a row must be a JSON object"),
     ("rows.json", json.dumps({"train": ROWS, "test": ROWS}), "rows under each of train, test"),
-    ("rows.csv", (HEADER + "é,1,").encode("latin-1"), "row 2: this is not UTF-8"),
+    ("rows.csv", (HEADER + "é,1,").encode("latin-1"), "is not UTF-8 near .*answer,demo"),
     ("rows.csv", "What is 1+1?,2\n", r"row 1: .*a table with a header, not 'What is 1\+1\?,2'"),
     ("rows.csv", "problem,answer,Answer\na,1,2\n", "row 1: two columns are named answer"),
     ("rows.csv", HEADER + "a,1,\nb,1,250,\n", "row 3: the header has 3 cells, and 'b,1,250,' has 4"),
@@ -139,6 +136,8 @@ BAD = [
     ("rows.csv", HEADER + 'a,1,\n"b,2,\nc,3,\n', "row 3: a quote opens here and is never closed"),
     ("rows.csv", HEADER + '"b,2,\n"c",3,\n', "row 2: a quote opens here and ends mid-cell on line 3"),
     ("rows.csv", "problem;answer\na;7\nb;2,5\n", "row 3: .*write '2.5' or '2, 5'"),
+    ("rows.csv", "problem;answer\na;7\nb;1,250\n", "row 3: .*thousands or decimals: write '1250'"),
+    ("rows.csv", "problem;answer\na;7\nb;12.345\n", "row 3: .*thousands or decimals: write '12345'"),
     ("rows.csv", HEADER + "a,2-Jan,\n", "row 2: the answer '2-Jan' looks like a spreadsheet's date"),
     ("rows.csv", HEADER + "[{'role': 'user'...,1,\n", "row 2: .*neither JSON nor Python"),
     ("rows.parquet", "PAR1 and no more", "damaged parquet"),
@@ -156,13 +155,14 @@ def test_a_bad_file_is_named_with_its_row(save, name, content, cause):
 
 def test_a_comma_is_a_list_where_semicolons_do_not_mean_decimal_commas(save):
     examples, _ = examples_in(save("problem;answer\na;0.5\nb;2,5\n", "rows.csv"))
-    assert [example.answer for example in examples] == ["0.5", "2,5"]
+    assert [x.answer for x in examples] == ["0.5", "2,5"]
     assert examples_in(save("problem;answer;gold\na;;0.5\nb;2,5;\n", "rows.csv"))[0] == examples[1:]
 
 
-def test_a_thousands_comma_among_semicolons_is_pointed_out(save):
-    (note,) = read_source(save(FORMS["semicolons.csv"], "rows.csv")).notes
-    assert "1,250, in row 4, is read as marking thousands" in note
+def test_a_spreadsheets_total_is_left_out_and_counted_but_a_problem_about_one_is_not(save):
+    reading = read_source(save("id,problem,answer\n1,Total of 2 and 3?,5\nGrand total:,,5\n", "rows.csv"))
+    assert reading.examples == [example("Total of 2 and 3?", "5")]
+    assert reading.notes == ("left out 1 rows of a spreadsheet's totals",)
 
 
 @pytest.mark.parametrize(
@@ -170,27 +170,27 @@ def test_a_thousands_comma_among_semicolons_is_pointed_out(save):
     [
         ("line.jsonl", LINES + '{"problem": "', "x", "row 4: the row is over the limit of 16 MiB"),
         ("item.json", '[{"problem": [', '"' + "x" * 1021 + '",', "row 1: the row is over the limit"),
-        ("blank.jsonl", LINES, "\n", "row 3: the row is over the limit"),
         ("line.csv", HEADER, "x", "row 2: the row is over the limit"),
         ("quote.csv", HEADER + 'a,1,\n"', "x" * 1023 + "\n", "row 3: .*a quote that is never closed"),
-        ("blank.csv", HEADER, "\n", "blank rows follow row 1"),
     ],
     ids=lambda value: value[:12],
 )
-def test_an_endless_row_is_refused_without_reading_to_its_end(save, monkeypatch, name, start, filler, cause):
+def test_an_endless_row_is_refused_without_reading_to_its_end(save, name, start, filler, cause):
     """A reader that got as far as the damage would report that instead."""
-    monkeypatch.setattr("fest_fast.data.table_rows._SHEET_LINES", 2**16)
     mebibyte = gzip.compress(filler.encode() * (2**20 // len(filler)))
     bomb = gzip.compress(start.encode()) + mebibyte * 64 + b"damage"
     with pytest.raises(InputError, match=cause):
         examples_in(save(bomb, name + ".gz"))
 
 
-@pytest.mark.parametrize(("write", "limit"), [(list, MAX_ROW), (table, 2**18), (parquet, 2**18)])
-def test_the_limit_is_on_each_row_and_not_on_the_file(save, write, limit):
+@pytest.mark.parametrize("write", [list, table, parquet])
+def test_the_limit_is_on_each_row_and_not_on_the_file(save, monkeypatch, write):
     """The smaller limit is still over csv's own."""
-    rows = [{"problem": "x" * size, "answer": "1"} for size in (limit - 100, 1000, limit + 1)]
-    read = read_rows(save(write(rows), "rows"), ["problem", "answer"], limit)
+    limit = 2**18
+    for reader in ("files", "json_rows", "table_rows"):
+        monkeypatch.setattr(f"fest_fast.data.{reader}.MAX_ROW", limit)
+    rows = [{"problem": "x" * (limit - 100), "answer": "1"}] * 2
+    assert [row for _, row in read_rows(save(write(rows), "rows"), ["problem"])] == rows
+    rows.append(dict.fromkeys(["problem", "answer"], ("x" * 1023 + "\n") * 129))
     with pytest.raises(InputError, match=f"row {4 if write is table else 3}: the row is over the limit"):
-        list(read)
-    assert [row for _, row in read_rows(save(write(rows[:2]), "rows"), ["problem"], limit)] == rows[:2]
+        list(read_rows(save(write(rows), "rows"), ["problem"]))

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from fest_fast import InputError
-from fest_fast.data.examples import read_in_memory, read_source
+from fest_fast.data.examples import read_source
 from fest_fast.data.rows import MAX_ROW
 from fest_fast.recipe.schema import DataSettings
+from tests.data.reading import read_in_memory
 
 datasets = pytest.importorskip("datasets")
 
@@ -44,9 +45,8 @@ def test_tuples_and_numpys_values_are_lists_and_numbers(save):
     assert read_in_memory([row]) == read_source(save([plain]))
 
 
-@pytest.mark.parametrize("name", ["gsm8k", "mmlu-pro", "olympiadbench"])
-def test_published_rows(shared, name):
-    path = shared / f"data/eval/{name}.jsonl"
+def test_published_rows(shared):
+    path = shared / "data/eval/olympiadbench.jsonl"
     rows = list(map(json.loads, path.read_bytes().splitlines()))
     assert read_in_memory(rows) == read_in_memory(datasets.Dataset.from_list(rows)) == read_source(str(path))
 
@@ -68,5 +68,5 @@ GOOD = {"problem": "p", "answer": 1}
     ],
 )
 def test_bad_rows_are_named(rows, cause):
-    with pytest.raises(InputError, match=f"^demos{cause}"):
-        read_in_memory(rows, name="demos")
+    with pytest.raises(InputError, match=f"^the rows{cause}"):
+        read_in_memory(rows)

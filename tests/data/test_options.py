@@ -71,20 +71,20 @@ def test_options_in_the_problem_are_graded_by_letter(save, grader, problem):
     golds = ("C", "(c)", "C. 7", r"$\textbf{(C) }7$", "The answer is C")
     rows = [{"problem": problem, "answer": gold} for gold in golds]
     for example in examples_in(save(rows))[0]:
-        assert example.problem == problem
+        assert example.question == problem
         assert passing(grader, example, RIGHT + WRONG) == RIGHT
 
 
 @pytest.mark.parametrize("problem", LISTS)
 def test_options_in_the_problem_and_in_a_column_are_listed_once(save, grader, problem):
     (example,), _ = examples_in(save([{"problem": problem, "answer": "C", "choices": [4, 6, 7, 9]}]))
-    assert example.problem == problem + "\n\nPut the letter of the right option in \\boxed{}."
+    assert example.question == problem + "\n\nPut the letter of the right option in \\boxed{}."
     assert passing(grader, example, RIGHT + WRONG) == RIGHT
 
 
 def test_other_options_than_the_problems_own_are_listed(save):
     (example,), _ = examples_in(save([{"problem": LISTS[0], "answer": "A", "choices": ["A and C", "B"]}]))
-    assert "\nA. A and C\nB. B\n" in example.problem
+    assert "\nA. A and C\nB. B\n" in example.question
 
 
 def test_a_gold_that_is_an_options_text_takes_its_letter_or_its_value(save, grader):
@@ -122,7 +122,7 @@ def test_options_after_a_list_of_the_problems_own_are_listed_once_and_are_the_on
 ):
     problem = "How many are even?\n\na) 2\nb) 3\nc) 8\nd) 9\ne) 11\nf) 13\n\nA. 1\nB. 2\nC. 3\nD. 4"
     (example,), _ = examples_in(save([{"problem": problem, "final_answer": "B", **column}]))
-    assert (example.problem.count("D. 4"), example.choices) == (1, ("1", "2", "3", "4"))
+    assert (example.question.count("D. 4"), example.choices) == (1, ("1", "2", "3", "4"))
     assert passing(grader, example, [r"\boxed{B}", r"\boxed{2}", r"\boxed{3}"]) == [
         r"\boxed{B}",
         r"\boxed{2}",
@@ -136,7 +136,7 @@ def test_labels_that_are_only_mentioned_after_the_options_are_no_list(save):
 
 def test_a_gold_of_several_letters_gets_its_options_too(save):
     (example,), _ = examples_in(save([{"problem": "p", "options": [4, 5, 6], "answer": "AC"}]))
-    assert example.answer == "A, C" and "C. 6\n\nPut the letters of all" in example.problem
+    assert example.answer == "A, C" and "C. 6\n\nPut the letters of all" in example.question
 
 
 def test_math_verify_still_takes_a_pick_from_the_thinking(save):

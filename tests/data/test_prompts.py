@@ -1,11 +1,14 @@
 """What the model is shown: the whole problem, its chat, and the template."""
 
+import json
 import pickle
 
 import pyarrow.parquet
 import pytest
 
 from fest_fast import InputError
+from fest_fast.cli import main
+from fest_fast.data.conversations import Conversation
 from fest_fast.data.examples import read_source, require_named
 from fest_fast.data.tokens import Codec
 from fest_fast.recipe.schema import DataSettings
@@ -19,7 +22,7 @@ def chat(*turns):
 
 def prompts(path, template=None, **settings):
     data = DataSettings(**settings, **({"template": template} if template else {}))
-    codec = Codec.of(tiny_tokenizer(), [1], data, ())
+    codec = Codec(tiny_tokenizer(), [1], data)
     return [codec.render(example.problem) for example in read_source(path, data).examples]
 
 
@@ -50,6 +53,17 @@ def test_a_dialogue_gives_its_last_reply_as_the_demo_and_dropped_system_messages
     assert reading.notes == ("dropped 2 rows' system messages: data.keep_system_messages keeps them",)
 
 
+def test_a_messages_other_keys_reach_the_template_and_survive_a_written_file(save, capsys):
+    turns = chat("user say 1", "assistant so", "tool 1", "user say 2")
+    turns[1]["tool_calls"] = [{"name": "add"}]
+    path = save([{"prompt": turns, "answer": 2}])
+    assert prompts(path, save("{{ messages[1].tool_calls[0].name }}", "own.jinja")) == ["add"]
+    assert main(["data", path, "--json"]) == 0
+    written = capsys.readouterr().out
+    assert json.loads(written)["problem"] == "user: say 1\n\nassistant: so\n\ntool: 1\n\nuser: say 2"
+    assert read_source(save(written, "again.jsonl")).examples == read_source(path).examples
+
+
 def test_options_and_a_format_go_into_the_last_turn(save):
     path = save([{"prompt": TURNS, "n": 7, "answer": "A", "options": [2, 3]}])
     (prompt,) = prompts(path, problem_format="{prompt} {n}")
@@ -61,7 +75,7 @@ def test_a_format_builds_the_problem_from_any_cells(save):
     rows = [{"given_text": "Use", "nums": [4, 5], "info": {"goal": 9}, "hint": None, "answer": 1}]
     table = 'Given Text,nums,info.goal,hint,answer\nUse,"[4, 5]",9,,1\n'
     for path in (save(rows), save(table, "rows.csv")):
-        assert read_source(path, settings).examples[0].problem == r"Use [4, 5] 9 in \boxed{} {x}"
+        assert read_source(path, settings).examples[0].question == r"Use [4, 5] 9 in \boxed{} {x}"
 
 
 @pytest.mark.parametrize(
@@ -78,7 +92,7 @@ def test_a_file_without_the_formats_columns_keeps_its_wording_and_alone_is_refus
 ):
     settings = DataSettings(problem_format=problem_format)
     reading = read_source(save([{"problem": "p", "answer": 1}]), settings)
-    assert reading.examples[0].problem == asked and "column of data.problem_format" in reading.notes[0]
+    assert reading.examples[0].question == asked and "column of data.problem_format" in reading.notes[0]
     with pytest.raises(InputError, match=r"data\.problem_format is .*no such column"):
         require_named({"rows": reading}, settings, ["problem"])
 
@@ -92,7 +106,7 @@ def test_a_file_with_only_some_of_the_formats_columns_is_refused(save):
 
 def test_a_body_goes_before_its_question_once(save):
     rows = [{"Body": "A jar.", "Question": question, "Answer": 9} for question in ("Why?", "A jar. Why?")]
-    assert [example.problem for example in read_source(save(rows)).examples] == ["A jar. Why?"] * 2
+    assert [example.question for example in read_source(save(rows)).examples] == ["A jar. Why?"] * 2
 
 
 @pytest.mark.parametrize(
@@ -109,9 +123,9 @@ def test_a_body_goes_before_its_question_once(save):
 )
 def test_a_column_that_is_part_of_the_problem_is_shown_unless_a_format_says_otherwise(save, cells, asked):
     path = save([{"question": "How many?", "answer": 9, **cells}])
-    assert read_source(path).examples[0].problem == asked
+    assert str(read_source(path).examples[0].problem) == asked
     alone = read_source(path, DataSettings(problem_format="{question}", keep_system_messages=False))
-    assert alone.examples[0].problem == "How many?"
+    assert str(alone.examples[0].problem) == "How many?"
 
 
 @pytest.mark.parametrize(
@@ -166,8 +180,8 @@ def test_a_templated_prompt_is_refused_or_taken_as_it_is(save):
     with pytest.raises(InputError, match=r'data\.template = "none"'):
         prompts(path)
     assert prompts(path, "none") == [text]
-    codec = Codec.of(tiny_tokenizer(), [1], DataSettings(template="none"), ())
-    assert codec.prompt_ids(["say", "<s> say"]) == [[0, 7]] * 2
+    codec = Codec(tiny_tokenizer(), [1], DataSettings(template="none"))
+    assert codec.prompt_ids([Conversation.of("say"), Conversation.of("<s> say")]) == [[0, 7]] * 2
 
 
 def test_a_template_of_ones_own_gets_its_options(save):
@@ -236,8 +250,8 @@ def test_a_huge_prompt_is_left_out_without_being_tokenised(save, grader):
 
 
 def test_a_small_file_that_unpacks_without_end_is_refused(tmp_path):
-    shared = pyarrow.DictionaryArray.from_arrays([0] * 1000, ["x" * 8_000_000])
-    table = pyarrow.table({"problem": shared, "answer": [1] * 1000})
+    shared = pyarrow.DictionaryArray.from_arrays([0] * 100, ["x" * 8_000_000])
+    table = pyarrow.table({"problem": shared, "answer": [1] * 100})
     pyarrow.parquet.write_table(table, tmp_path / "rows.parquet", compression="zstd", store_schema=False)
     with pytest.raises(InputError, match=r"row 3\d: the file unpacks to over the limit of 256 MiB"):
         read_source(str(tmp_path / "rows.parquet"))

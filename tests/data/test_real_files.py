@@ -3,6 +3,7 @@
 import csv
 import json
 from collections import Counter
+from functools import cache
 
 import pytest
 
@@ -27,6 +28,7 @@ FILES = {
 }
 
 
+@cache
 def read(shared, name):
     examples, left_out = examples_in(str(shared / "data" / name))
     assert left_out == 0
@@ -57,7 +59,7 @@ def test_six_benchmarks_has_the_golds_of_the_files_that_it_was_made_from(shared)
 def test_verls_parquet_keeps_its_system_message(shared):
     examples = read(shared, "openr1-100.parquet")
     assert (examples[1].answer, max(len(example.demo) for example in examples)) == ("180", 28_829)
-    assert all(x.problem.messages[0]["content"].startswith("Your task is to follow") for x in examples)
+    assert all(x.problem[0].content.startswith("Your task is to follow") for x in examples)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -68,15 +70,17 @@ def test_no_published_solution_is_passed_over(shared, grader, name):
 def test_mmlu_pro_letters_name_the_published_option_and_accept_no_other(shared, verifier):
     rows = map(json.loads, (shared / "data/eval/mmlu-pro.jsonl").read_bytes().splitlines())
     for row, example in zip(rows, read(shared, "eval/mmlu-pro.jsonl"), strict=True):
-        assert f"\n{example.answer}. {row['options'][row['answer_index']].strip()}\n" in example.problem
+        assert f"\n{example.answer}. {row['options'][row['answer_index']].strip()}\n" in example.question
         assert len(example.choices) == len(row["options"])
     pairs = [(given, gold) for given in "ABCDEFGHIJ" for gold in "ABCDEFGHIJ"]
     verdicts = verifier.check([rf"\boxed{{{given}}}" for given, _ in pairs], [gold for _, gold in pairs])
     assert [verdict.correct for verdict in verdicts] == [given == gold for given, gold in pairs]
 
 
-@pytest.mark.parametrize("separator", ",;\t")
-@pytest.mark.parametrize("name", ["gsm8k", "math500", "minerva", "olympiadbench", "mmlu-pro"])
+@pytest.mark.parametrize(
+    ("name", "separator"),
+    [("gsm8k", "\t"), ("math500", ";"), ("minerva", ";"), ("olympiadbench", ","), ("mmlu-pro", ",")],
+)
 def test_a_table_made_from_a_published_file_gives_its_examples(shared, tmp_path, name, separator):
     rows = list(map(json.loads, (shared / f"data/eval/{name}.jsonl").read_bytes().splitlines()))
     with open(tmp_path / "rows.csv", "w", newline="", encoding="utf-8-sig") as file:

@@ -5,9 +5,8 @@ import json
 import pytest
 
 from fest_fast import InputError
-from fest_fast.data.examples import Example
 from fest_fast.data.sources import locate, source_name
-from tests.data.reading import examples_in
+from tests.data.reading import example, examples_in
 
 CARD = """---
 configs:
@@ -17,7 +16,7 @@ configs:
   data_files: [{split: test, path: test.jsonl}]
 ---
 """
-TEST = [Example("test 0", "0"), Example("test 1", "1")]
+TEST = [example("test 0", "0"), example("test 1", "1")]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +55,7 @@ def datasets(tmp_path, monkeypatch):
 
 def test_a_config_and_a_split(datasets):
     assert examples_in("hf:sums:main@test") == examples_in("hf:sums:small") == (TEST, 0)
-    assert examples_in("hf:sums:main@train[1:]")[0] == [Example("train 1", "1")]
+    assert examples_in("hf:sums:main@train[1:]")[0] == [example("train 1", "1")]
 
 
 def test_a_hub_name_is_found_in_the_cache(datasets, tmp_path):

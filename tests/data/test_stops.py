@@ -5,9 +5,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from fest_fast import InputError
+from fest_fast.data.conversations import Conversation
 from fest_fast.data.stops import Stops
 from fest_fast.data.tokens import Codec
-from fest_fast.recipe.schema import RolloutSettings
+from fest_fast.recipe.schema import DataSettings, RolloutSettings
 from fest_fast.rollout.engine import Request, sample_in_order
 from fest_fast.rollout.transformers_engine import ROUNDS_PER_LOOK, TransformersEngine
 from tests.tiny import tiny_model, tiny_tokenizer
@@ -19,7 +20,7 @@ def codec_for(*stop):
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(initial_alphabet=alphabet, special_tokens=["<eos>", "<done>"])
     pieces.train_from_iterator(["3</a>. so"] * 9, trainer)
-    return Codec(PreTrainedTokenizerFast(tokenizer_object=pieces), [0], "", stop=stop)
+    return Codec(PreTrainedTokenizerFast(tokenizer_object=pieces), [0], DataSettings(), stop)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +34,7 @@ def codec_for(*stop):
 )
 def test_a_demo_ends_where_a_response_would(stop, demo, written, graded):
     codec = codec_for("never", stop)
-    ids = codec.demo_ids("p", demo)
+    ids = codec.demo_ids(Conversation.of("p"), demo)
     assert codec.tokenizer.decode(ids) == written
     assert codec.response_texts([ids], special_tokens=True) == [graded]
     assert [codec.stop_ids.ended(ids[: n + 1]) for n in range(len(ids))] == [False] * (len(ids) - 1) + [True]

@@ -1,11 +1,10 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 
-from fest_fast import InputError
 from fest_fast.cli import main
-from fest_fast.cli.verify import verify_file
 
 GOOD = {"answer": "9", "response": r"First \boxed{6}, or better \boxed{9}"}
 
@@ -14,6 +13,17 @@ def write(tmp_path, *rows):
     path = tmp_path / "rows.jsonl"
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def verify_file(path, function="math"):
+    assert main(["verify", str(path), "--reward.function", function]) == 0
+
+
+def refusal(path, capsys):
+    assert main(["verify", str(path)]) == 2
+    out, err = capsys.readouterr()
+    assert not out
+    return err
 
 
 def printed(capsys):
@@ -61,14 +71,11 @@ def test_an_answer_may_be_a_json_number(tmp_path, capsys):
     ],
 )
 def test_a_bad_row_is_named_before_anything_is_printed(tmp_path, capsys, row, cause):
-    with pytest.raises(InputError, match=f"rows.jsonl, row 2: {cause}"):
-        verify_file(write(tmp_path, GOOD, row))
-    assert printed(capsys) == []
+    assert re.search(f"rows.jsonl, row 2: {cause}", refusal(write(tmp_path, GOOD, row), capsys))
 
 
-def test_an_empty_file_is_refused(tmp_path):
-    with pytest.raises(InputError, match="has no rows"):
-        verify_file(write(tmp_path))
+def test_an_empty_file_is_refused(tmp_path, capsys):
+    assert "has no rows" in refusal(write(tmp_path), capsys)
 
 
 def test_rows_without_a_verdict_are_explained_on_stderr(tmp_path, capsys):
@@ -126,10 +133,16 @@ def test_every_known_fault_of_grading_is_mended(capsys):
 
 def test_a_gold_may_be_boxed_in_a_solution_but_never_in_the_response(tmp_path, capsys):
     solved = {"problem": "How far?", "solution": r"It is $\boxed{3e8}$ m."}
-    verify_file(write(tmp_path, solved | {"response": "300000000"}, solved | {"response": r"\boxed{3}"}))
+    verify_file(
+        write(
+            tmp_path,
+            solved | {"response": "300000000", "correct": False},
+            solved | {"response": r"\boxed{3}"},
+        )
+    )
     assert [row["correct"] for row in printed(capsys)] == [True, False]
-    with pytest.raises(InputError, match='there is no "answer"'):
-        verify_file(write(tmp_path, {"problem": "How far?", "response": r"\boxed{3}"}))
+    unsolved = {"problem": "How far?", "response": r"\boxed{3}"}
+    assert 'there is no "answer"' in refusal(write(tmp_path, unsolved), capsys)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from .generate import Generator
 
 SCALE = float(os.environ.get("FEST_DIFFERENTIAL_SCALE", 1))
 SEED = int(os.environ.get("FEST_DIFFERENTIAL_SEED", 0))
+SWEEPS = {"number_pair": 400, "answer_pair": 70, "identity_pair": 60, "equation_pair": 20}
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # SymPy's, about nonsense that it is asked to read
 
@@ -38,6 +39,11 @@ def unless_slow(function, *args):
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
+
+
+@pytest.fixture(params=[0.2, pytest.param(1, marks=pytest.mark.slow)], ids=["some", "all"])
+def scale(request):
+    return request.param * SCALE
 
 
 def assert_agreement(jobs):
@@ -66,18 +72,22 @@ def against_what_math_verify_finds(responses):
 
 @pytest.mark.parametrize(
     ("kind", "count"),
-    [("number_pair", 400), ("answer_pair", 70), ("identity_pair", 60), ("equation_pair", 20)],
+    [
+        ("number_pair", 80),
+        ("answer_pair", 15),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in SWEEPS.items()),
+    ],
 )
 def test_comparisons_agree(kind, count):
     assert_agreement(boxed_pairs(getattr(Generator(SEED), kind), count))
 
 
-def test_extraction_agrees():
+def test_extraction_agrees(scale):
     generator = Generator(SEED)
-    assert_agreement(against_what_math_verify_finds(generator.response() for _ in range(int(300 * SCALE))))
+    assert_agreement(against_what_math_verify_finds(generator.response() for _ in range(int(300 * scale))))
 
 
-def test_the_same_texts_fail_to_parse():
+def test_the_same_texts_fail_to_parse(scale):
     generator = Generator(SEED)
-    responses = (f"7777 ${generator.broken_latex()}$" for _ in range(int(120 * SCALE)))
+    responses = (f"7777 ${generator.broken_latex()}$" for _ in range(int(120 * scale)))
     assert_agreement(against_what_math_verify_finds(responses))

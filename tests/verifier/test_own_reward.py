@@ -16,10 +16,10 @@ import psutil
 import pytest
 
 from fest_fast import InputError
-from fest_fast.data.examples import Example, read_in_memory
 from fest_fast.recipe.schema import DataSettings
 from fest_fast.verifier import Verifier
 from fest_fast.verifier._conventions import Attempt, convention_of
+from tests.data.reading import example, read_in_memory
 
 ROW = {
     "data_source": "sums",
@@ -137,9 +137,9 @@ def test_golds_and_rows_as_written():
     ]
     settings = DataSettings(clean_answers=False)
     examples = read_in_memory(rows, settings, with_rows=True).examples
-    assert [pickle.loads(example.row) for example in examples] == rows
+    assert [pickle.loads(x.row) for x in examples] == rows
     assert (json.loads(examples[0].answer), examples[3].answer) == ({"numbers": [4, 5]}, "")
-    assert read_in_memory(rows[2:], settings).examples == [Example("c", "indented")]
+    assert read_in_memory(rows[2:], settings).examples == [example("c", "indented")]
 
 
 def test_right_at_decides_and_a_failure_is_never_right():

@@ -2,8 +2,9 @@
 
 import pytest
 
-from bench.grader_accuracy import disagreements, hard_cases, on_a_set, problem_sets
+from bench.grader_accuracy import disagreements, hard_cases, on_a_set
 from bench.idle_policies import POLICIES
+from fest_fast.data.examples import problem_key, read_source
 from fest_fast.data.files import read_rows
 from fest_fast.recipe.schema import RewardSettings
 from fest_fast.verifier import Verdict
@@ -21,11 +22,22 @@ def test_hard_cases(grader, shared):
     assert accepted["right_accepted"] >= 100 and accepted["wrong_accepted"] <= 1
 
 
-def test_a_policy_that_solves_nothing_gets_no_more_than_the_commonest_gold(grader, shared):
-    sets = problem_sets(shared)
-    for name in ("math500.jsonl", "minerva.jsonl", "olympiadbench.jsonl", "amc23.jsonl", "mmlu-pro.jsonl"):
-        figures = on_a_set(grader, sets[name], with_policies=True)
-        assert max(figures[kind] for kind in POLICIES) <= figures["its commonest gold"], (name, figures)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "amc23",
+        *(
+            pytest.param(x, marks=pytest.mark.slow)
+            for x in ("math500", "minerva", "olympiadbench", "mmlu-pro")
+        ),
+    ],
+)
+def test_a_policy_that_solves_nothing_gets_no_more_than_the_commonest_gold(grader, shared, name):
+    examples = read_source(str(shared / f"data/eval/{name}.jsonl")).examples
+    figures = on_a_set(
+        grader, list({problem_key(x.problem): x for x in examples}.values()), with_policies=True
+    )
+    assert max(figures[kind] for kind in POLICIES) <= figures["its commonest gold"], figures
 
 
 def test_where_it_differs_from_math_verify_it_is_nearly_always_right(verifier, shared):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from fest_fast.data.examples import Example
 from fest_fast.data.tokens import Codec
-from fest_fast.recipe.schema import RewardSettings
+from fest_fast.recipe.schema import DataSettings, RewardSettings
 from fest_fast.verifier.grader import Grader
+from tests.data.reading import example
 from tests.tiny import EOS, tiny_tokenizer
 
 
@@ -24,6 +24,6 @@ def test_only_what_follows_the_thinking_counts(prompt, response, correct):
     asked, said = (tokenizer(text, add_special_tokens=False)["input_ids"] for text in (prompt, response))
     with Grader(RewardSettings()) as grader:
         _, (verdict,) = grader.grade_ids(
-            Codec(tokenizer, [EOS], ""), [Example("", "7")], [asked], [[*said, EOS]], [False]
+            Codec(tokenizer, [EOS], DataSettings()), [example("", "7")], [asked], [[*said, EOS]], [False]
         )
     assert verdict.correct == correct

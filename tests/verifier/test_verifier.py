@@ -10,15 +10,18 @@ import psutil
 import pytest
 
 from fest_fast import InputError
-from fest_fast.data.examples import read_in_memory
 from fest_fast.data.files import read_rows
 from fest_fast.errors import RunError
 from fest_fast.verifier import Verifier
+from tests.data.reading import read_in_memory
 
 OBEY = "tests.rewards:obey"
 
 
-@pytest.mark.parametrize("name", ["quirks.jsonl", "math-verify-tests.jsonl", "responses.jsonl.gz"])
+@pytest.mark.parametrize(
+    "name",
+    ["quirks.jsonl", "math-verify-tests.jsonl", pytest.param("responses.jsonl.gz", marks=pytest.mark.slow)],
+)
 def test_gives_math_verifys_recorded_verdicts(math_verify, shared, name):
     rows = [row for _, row in read_rows(shared / "verifier" / name) if not row.get("timed_out")]
     verdicts = math_verify.check([row["response"] for row in rows], [row["answer"] for row in rows])
