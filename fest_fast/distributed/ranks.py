@@ -86,7 +86,7 @@ class Ranks:
         # Gloo sees a peer's death as its socket closes, where NCCL would wait.
         self.messages, self.saving = (dist.new_group(backend="gloo", timeout=_PATIENCE) for _ in range(2))
         # NCCL connects at its first use, and needs memory then that torch's cache may later hold.
-        self.add_up(torch.zeros(_WARM_UP_VALUES if on_gpu else 1, device=self.device))
+        self.all_reduce(torch.zeros(_WARM_UP_VALUES if on_gpu else 1, device=self.device))
 
     def gather(self, value: T, failure: Exception | None = None) -> list[T]:
         """Every rank's value, on every rank. If any comes with a `failure` instead, all raise the first."""
@@ -106,7 +106,7 @@ class Ranks:
         results: list[Any] = self.gather(work() if self.first else None)
         return results[0]
 
-    def add_up(self, tensor: Tensor) -> None:
+    def all_reduce(self, tensor: Tensor) -> None:
         if self.count > 1:
             with self.naming_a_lost_rank():
                 dist.all_reduce(tensor)
@@ -125,7 +125,7 @@ class Ranks:
                     dist.broadcast(torch.from_numpy(arrays[-1]), rank, group=self.messages)
         return arrays
 
-    def deal(self, costs: Sequence[float], loads: list[float] | None = None) -> list[list[int]]:
+    def balance(self, costs: Sequence[float], loads: list[float] | None = None) -> list[list[int]]:
         """Each rank's places, when each in turn, dearest first, goes to the rank with least to do.
 
         `loads` is what the ranks have already, and is added to.

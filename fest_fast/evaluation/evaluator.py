@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..data.cells import chat_column
 from ..distributed.signals import Stop
 from ..errors import InputError
 from ..records import Verdict
@@ -56,8 +55,7 @@ class Evaluator:
                 "benchmark": problem.benchmark,
                 "problem_id": problem.id,
                 "sample": number,
-                "problem": problem.example.problem,
-                **chat_column(problem.example.problem),
+                **problem.example.problem.cells(),
                 "answer": problem.example.full_answer or problem.example.answer,
                 "tokens": len(rollout.response),
                 "cut_off": rollout.cut_off,

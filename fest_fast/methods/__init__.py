@@ -1,6 +1,6 @@
 """One short file a method. None sees logits, micro-batches or ranks.
 
-Public, for writing your own (docs/own-method.md): the names in `__all__`.
+Public, for writing your own (docs/method.md): the names in `__all__`.
 """
 
 from ..metrics import Tally

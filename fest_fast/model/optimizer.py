@@ -72,7 +72,7 @@ class Optimizer:
     def all_reduce(self, gradient: Tensor) -> None:
         """Sums it over the ranks. FSDP2 has done so in each pass."""
         if not self._is_sharded:
-            self._ranks.add_up(gradient)
+            self._ranks.all_reduce(gradient)
 
     def norm_of(self, gradient: Tensor) -> float:
         norm = float(torch.nn.utils.get_total_norm(gradient.split(_NORM_PIECE)))

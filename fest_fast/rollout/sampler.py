@@ -73,7 +73,7 @@ class Sampler:
 
     @timed("sample")
     def _sample(self, prompts: list[Prompt], seed: int, probe: bool) -> list[Group]:
-        shares = self.ranks.deal(self.history.expected_tokens(prompts))
+        shares = self.ranks.balance(self.history.expected_tokens(prompts))
         mine = [prompts[place] for place in shares[self.ranks.rank]]
         own = self.stop.unless_asked(partial(self._sample_own, mine, seed, probe))
         for counts in self.ranks.gather(self.loop.counts):

@@ -38,4 +38,4 @@ def open_codec(source: str, config: Any, recipe: Recipe, template_of: RunFolder 
     data = recipe.data
     if template_of and (copy := template_of.base / _TEMPLATE).exists():
         data = replace(data, template=str(copy))
-    return Codec.of(*load_tokenizer(source, config), data, recipe.rollout.stop)
+    return Codec(*load_tokenizer(source, config), data, recipe.rollout.stop)

@@ -37,7 +37,7 @@ class Damaged(Exception):
 def own_share(tensors: dict[str, Tensor], ranks: Ranks) -> dict[str, Tensor]:
     """A rank writes its slice of each sharded tensor, and its part of those that all ranks hold."""
     shared = [name for name, tensor in tensors.items() if local(tensor) is tensor]
-    mine = ranks.deal([tensors[name].nbytes for name in shared])[ranks.rank]
+    mine = ranks.balance([tensors[name].nbytes for name in shared])[ranks.rank]
     others = set(shared).difference(shared[place] for place in mine)
     return {name: tensor for name, tensor in tensors.items() if name not in others}
 

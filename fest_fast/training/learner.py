@@ -159,7 +159,10 @@ class Learner:
         trains_tied = loss.entropy_coef or loss.kl_coef or self.policy.fused.traits.router_coef
         costs = [g.tokens() if not g.tied or (trains_tied and g.tied_weight) else 0 for g in problems]
         loads = [0.0] * self.ranks.count
-        shares = self.ranks.deal([group.tokens() for group in demos], loads), self.ranks.deal(costs, loads)
+        shares = (
+            self.ranks.balance([group.tokens() for group in demos], loads),
+            self.ranks.balance(costs, loads),
+        )
         own_demos, own_problems = (share[self.ranks.rank] for share in shares)
         return Update(
             replace(Part.of("problems", problems), groups=[problems[place] for place in own_problems]),

@@ -30,8 +30,8 @@ from ..run.fingerprint import config_record
 from ..run.folder import RunFolder
 from ..run.log import RunLog
 from ..run.watchdog import watching
-from .build import make_learner, try_worst_case
 from .inputs import Inputs, read_inputs, require_same_run
+from .learner import Learner
 from .state import TrainerState
 from .summary import disk_line, set_up_lines
 from .trainer import Trainer
@@ -63,7 +63,7 @@ def train(asked: Recipe, ranks: Ranks) -> None:
             # After the engine, so that the last one is whole before the engine closes.
             checkpoints = opened(Checkpoints(recipe, ranks, state.to_save, state.fingerprint))
             if recipe.model.preflight:
-                fits = f"a micro-batch of {try_worst_case(learner, recipe):,} tokens fits"
+                fits = f"a micro-batch of {learner.try_worst_case():,} tokens fits"
                 console.summarise(f"the fast parts match plain torch, and {fits}")
             console.summarise(*ranks.on_first(partial(inputs.write_to_folder, asked, done)))
             log = opened(RunLog(recipe, ranks, learner.meter, console, codec, done))
@@ -100,7 +100,7 @@ def _load(inputs: Inputs, ranks: Ranks) -> TrainerState:
     }
     ranks.meet()  # sharding needs them all
     has_begun = bool(inputs.branch) or RunFolder(recipe.out).has_begun()
-    learner = make_learner(recipe, ranks, model, selection.demos, has_begun)
+    learner = Learner(recipe, ranks, model, selection.demos, has_begun)
     if recipe.model.preflight:
         first_layer = set(decoder_layers(learner.weights.whole_model)[0].parameters())
         with learner.weights.gathered(first_layer.__contains__) as whole_model:

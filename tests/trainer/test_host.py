@@ -104,13 +104,13 @@ def test_prompts_are_balanced_by_their_last_lengths_and_demo_prompts_keep_their_
     for group, length in zip(groups[:4], (90, 10, 40, 20), strict=True):
         group.rollouts[:] = [Rollout(group.prompt.ids, [length] * length, cut_off=False)]
     prompts, ranks.count = [group.prompt for group in groups], 2
-    assert ranks.deal(history.expected_tokens(prompts)) == [[0, 2, 4], [1, 3]]
+    assert ranks.balance(history.expected_tokens(prompts)) == [[0, 2, 4], [1, 3]]
     history.note(groups[:3], as_drafts=False)
     history.note(groups[3:4], as_drafts=True)
     assert [[x.tolist() for x in history.drafts(prompt)] for prompt in prompts[2:4]] == [[], [[20] * 20]]
     (resumed := History()).load_state_dict(Saved(None, history.state_dict().files.get, {}, None))
     assert resumed.expected_tokens(prompts) == [90, 10, 40, 20, 40]
-    assert ranks.deal(resumed.expected_tokens(prompts)) == [[0, 1], [2, 3, 4]]
+    assert ranks.balance(resumed.expected_tokens(prompts)) == [[0, 1], [2, 3, 4]]
 
 
 def test_on_two_ranks_ids_are_never_pickled_and_known_lengths_are_resumed(workshop):

@@ -12,7 +12,7 @@ from .formulas import mean
 from .replay import assert_replays
 from .runs import assert_same_run, interrupted
 
-MANUAL = Path(__file__).parents[2] / "docs/own-method.md"
+MANUAL = Path(__file__).parents[2] / "docs/method.md"
 HEAD = "import torch\nfrom fest_fast.methods import Method\nclass Mine(Method):\n"
 
 
