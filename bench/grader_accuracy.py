@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fest_fast.data.examples import Example, problem_key, read_in_memory, read_source
+from fest_fast.data.examples import Example, problem_key, read_source
 from fest_fast.data.files import read_rows
-from fest_fast.recipe.schema import RewardSettings
+from fest_fast.recipe.schema import Named, Recipe, RewardSettings
 from fest_fast.verifier import Verdict
-from fest_fast.verifier.grader import Grader
+from fest_fast.verifier.grader import Grader, resolve_grading
 
 from .idle_policies import best_scores, commonest_golds_score
 
@@ -39,7 +39,8 @@ def disagreements(verdicts: dict[str, list[Verdict]]) -> dict[str, Any]:
 
 def hard_cases(grader: Grader, shared: Path) -> dict[str, int]:
     rows = [row for _, row in read_rows(shared / "verifier/hardverify-math.jsonl")]
-    examples = read_in_memory([{key: row[key] for key in ("problem", "answer")} for row in rows]).examples
+    asked = [{key: row[key] for key in ("problem", "answer")} for row in rows]
+    examples = read_source(Named("hard cases", asked)).examples
     return {
         f"{label}_accepted": _accepted(grader, [rf"\boxed{{{row[label]}}}" for row in rows], examples)
         for label in ("right", "wrong")
@@ -73,7 +74,7 @@ def on_a_set(grader: Grader, examples: list[Example], with_policies: bool) -> di
 def accuracy(shared: Path, verdicts: dict[str, list[Verdict]]) -> dict[str, Any]:
     results, sets = {"disagreements": disagreements(verdicts)}, problem_sets(shared)
     for name in GRADERS:
-        with Grader(RewardSettings(function=name)) as grader:
+        with Grader(resolve_grading(Recipe(reward=RewardSettings(function=name))).reward) as grader:
             results[name] = {"hardverify": hard_cases(grader, shared)} | {
                 file: on_a_set(grader, examples, with_policies=name == "math")
                 for file, examples in sets.items()

@@ -16,6 +16,7 @@ from ..errors import InputError
 from ..recipe.schema import DataSettings, Recipe, Sources
 from ..records import Prompt, Saved, State, Trace
 from ..verifier.grader import Grader
+from .conversations import Conversation
 from .demos import demo_faults
 from .examples import Example, Reading, joined, read_source, require_named
 from .overlap import shared_problems
@@ -130,7 +131,9 @@ def select(
     rows = hashlib.sha256(read.encode()).hexdigest()
     if own and own.fingerprint["sources"] == rows:
         return own
-    evaluated = set[str]().union(*(shared_problems(file.examples, benchmarks) for file in files.values()))
+    evaluated = set[Conversation]().union(
+        *(shared_problems(file.examples, benchmarks) for file in files.values())
+    )
     # A name may be meant for the file that this method leaves unread.
     if paths.keys() >= {data.problems, data.demos or data.problems}:
         require_named(readings, data, ["problem", "answer"])
@@ -192,7 +195,7 @@ def _pack_problems(examples: list[Example], data: DataSettings, codec: Codec) ->
 
 
 def _draw_shots(
-    reading: Reading, recipe: Recipe, codec: Codec, grader: Grader, evaluated: Collection[str]
+    reading: Reading, recipe: Recipe, codec: Codec, grader: Grader, evaluated: Collection[Conversation]
 ) -> tuple[list[Prompt], Counter[str]]:
     """Uniformly among the demos that will do. Also counts, by fault, those that came up and would not."""
     data, longest, path = recipe.data, recipe.rollout.max_tokens, _shown(recipe.data.demos)

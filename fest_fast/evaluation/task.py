@@ -9,7 +9,7 @@ from ..data.tokens import Codec
 from ..plan.auto import resolve, resolve_to_evaluate
 from ..plan.devices import Device
 from ..recipe.schema import Recipe
-from ..verifier.grader import Grader
+from ..verifier.grader import Grader, resolve_grading
 from .suite import Suite, read_problems
 
 
@@ -33,7 +33,7 @@ class Task:
         named_parts: Sequence[str] = (),
     ) -> "Task":
         """The benchmarks are read before the rest is settled, since their prompts take up positions."""
-        asked = asked.with_cleaning_chosen()
+        asked = resolve_grading(asked)
         grader = stack.enter_context(Grader(asked.reward))
         problems, summary = read_problems(asked, codec, named_parts, grader.reads_rows)
         if trains:

@@ -11,7 +11,7 @@ from ..model.family_check import traits_of
 from ..model.loading import paper_rope_advice, position_limit, require_one_rope, rope_settings
 from ..recipe.schema import Recipe
 from ..rollout.vllm_arguments import check_vllm_settings
-from ..verifier._verifier import usual_memory_gib, usual_workers
+from ..verifier.grader import resolve_grading
 from .devices import GIB, Device
 from .memory import Memory
 from .shape import Shape, cache_values
@@ -71,15 +71,10 @@ def resolve_to_evaluate(asked: Recipe, config: Any, device: Device, longest_prom
 
 
 def _for_any_command(asked: Recipe, on_gpu: bool, has_vllm: bool) -> Recipe:
-    recipe = asked.with_cleaning_chosen().filled(
-        {
-            "model.dtype": "bfloat16" if on_gpu else "float32",
-            "rollout.engine": "vllm" if has_vllm else "transformers",
-            "reward.special_tokens": True,
-            "reward.workers": usual_workers(),
-            "reward.memory_gib": usual_memory_gib(asked.reward.function),
-        }
-    )
+    dtype, engine = "bfloat16" if on_gpu else "float32", "vllm" if has_vllm else "transformers"
+    recipe = resolve_grading(asked).filled({"model.dtype": dtype, "rollout.engine": engine})
+    if recipe.rollout.engine != "vllm":
+        recipe = recipe.filled({"rollout.tensor_parallel": 1})
     if recipe.rollout.engine == "vllm" and not has_vllm:
         raise InputError(f'rollout.engine is "vllm", but vLLM is not installed: {_EXTRA}')
     check_vllm_settings(recipe.rollout)

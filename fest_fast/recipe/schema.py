@@ -215,10 +215,6 @@ class Recipe:
         """With those of the values whose key is still "auto"."""
         return self.changed({key: value for key, value in values.items() if attrgetter(key)(self) == "auto"})
 
-    def with_cleaning_chosen(self) -> "Recipe":
-        """Golds are cleaned for the math verifier. A user's own reward may need them as they are written."""
-        return self.filled({"data.clean_answers": ":" not in self.reward.function})
-
 
 SETTINGS = {
     f"{top.name}.{each.name}" if each is not top else top.name: each

@@ -72,7 +72,7 @@ def check_vllm_settings(settings: RolloutSettings) -> None:
     if settings.engine != "vllm":
         if given := [name for name in ("speculation", "vllm") if getattr(settings, name)]:
             raise InputError(f'rollout.{given[0]} is for vLLM, but rollout.engine is "{settings.engine}"')
-        if settings.tensor_parallel not in ("auto", 1):
+        if settings.tensor_parallel != 1:
             raise InputError(
                 f'rollout.tensor_parallel is for vLLM, but rollout.engine is "{settings.engine}"'
             )

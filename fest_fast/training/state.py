@@ -60,8 +60,8 @@ class TrainerState:
         load_parts(checkpoint, self._lasting(), learner.ranks.device)
         if with_method:
             load_parts(checkpoint, self._of_the_method(), learner.ranks.device)
-        else:  # it may note the weights as it is made, and they are no longer the starting model's
-            learner.method = type(learner.method)(self.inputs.recipe, learner.policy, learner.method.demos)
+        else:
+            learner.restart_method()
 
     def _lasting(self) -> list[Stateful]:
         return [self.learner.optimizer, self.history]

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from fest_fast.recipe.schema import RewardSettings
+from fest_fast.recipe.schema import Recipe, RewardSettings
 from fest_fast.verifier import Verifier
-from fest_fast.verifier.grader import Grader
+from fest_fast.verifier.grader import Grader, resolve_grading
 
 
 @pytest.fixture
@@ -28,5 +28,5 @@ def verifier():
 
 @pytest.fixture(scope="session")
 def grader():
-    with Grader(RewardSettings(workers=1)) as opened:
+    with Grader(resolve_grading(Recipe(reward=RewardSettings(workers=1))).reward) as opened:
         yield opened

@@ -59,7 +59,10 @@ def test_training_draws_only_right_demos_and_says_when_they_are_too_few(save, gr
     for shots in (3, "all"):
         streams = streams_of(grader, changes | {"data.shots": shots})
         assert sorted(prompt.answer for prompt in streams.demos.prompts) == ["0", "1", "2"]
-    assert len(streams.problems.prompts) == 10 and "6 whose final answer is wrong" in streams.summary[1]
+    assert (
+        len(streams.problems.prompts) == 10
+        and "6 whose final answer is wrong" in streams.selection.summary[1]
+    )
     with pytest.raises(
         InputError, match=r"only 3 demos; passed over 6 whose .*1 demos that are marked wrong"
     ):

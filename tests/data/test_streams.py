@@ -6,10 +6,11 @@ from collections import Counter
 import pytest
 
 from fest_fast import InputError
-from fest_fast.data.examples import Example
+from fest_fast.data.conversations import Conversation
 from fest_fast.data.streams import Stream
 from fest_fast.data.tokens import Codec
-from tests.data.reading import streams_of
+from fest_fast.recipe.schema import DataSettings
+from tests.data.reading import example, streams_of
 from tests.tiny import TEMPLATE, WORDS, tiny_tokenizer
 
 
@@ -26,11 +27,11 @@ def words(ids):
     ],
 )
 def test_a_leading_think_goes_only_if_the_prompt_ends_with_one(template, prompt, demo):
-    codec = Codec(tiny_tokenizer(template), [1, 2], system_prompt="so")
-    assert words(codec.prompt_ids(["say 1"])[0]) == prompt
+    codec = Codec(tiny_tokenizer(template), [1, 2], DataSettings(system_prompt="so"))
+    assert words(codec.prompt_ids([Conversation.of("say 1")])[0]) == prompt
     assert (
-        words(codec.demo_ids("say 1", "<think>\n1"))
-        == words(codec.demo_ids("say 1", "<think>\n1 </s>"))
+        words(codec.demo_ids(Conversation.of("say 1"), "<think>\n1"))
+        == words(codec.demo_ids(Conversation.of("say 1"), "<think>\n1 </s>"))
         == demo
     )
 
@@ -94,6 +95,6 @@ def test_an_evaluation_problem_is_known_with_or_without_a_files_instruction(save
     worded = list(map(wording.format, plain))
     for ours, theirs in ((worded, plain), (plain, worded)):
         path = save([{"problem": problem, "answer": n} for n, problem in enumerate(ours)])
-        benchmark = [Example(problem, "0") for problem in theirs[:2]]
+        benchmark = [example(problem, "0") for problem in theirs[:2]]
         streams = streams_of(grader, {"data.problems": path}, uses_demos=False, benchmarks=[benchmark])
         assert [prompt.answer for prompt in streams.problems.prompts] == ["2", "3"]

@@ -1,7 +1,8 @@
-"""A learner on a tiny model, and made-up groups for it."""
+"""A learner on a tiny model, made-up groups for it, and the parameters of a sweep."""
 
 import random
 
+import pytest
 import torch
 
 from fest_fast.distributed.ranks import Ranks
@@ -9,9 +10,15 @@ from fest_fast.plan.auto import resolve
 from fest_fast.plan.devices import present
 from fest_fast.recipe.schema import Recipe
 from fest_fast.records import Group, Prompt, Rollout, Trace
-from fest_fast.training.build import make_learner
+from fest_fast.training.learner import Learner
 from fest_fast.verifier import Verdict
 from tests.tiny import tiny_model
+
+
+def sweep(cases, quick):
+    """The parameters of a long sweep, of which `make test` runs those in `quick`."""
+    assert set(quick) <= set(cases)
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
 
 
 def tiny_learner(model=None, **changes):
@@ -20,7 +27,7 @@ def tiny_learner(model=None, **changes):
     settings = {"model.dtype": "float32", "rollout.max_tokens": 12, "rollout.max_logprob_gap": float("inf")}
     settings |= {"rollout.engine": "transformers", "data.max_prompt_tokens": 8}
     recipe = Recipe().changed(settings | {key.replace("__", "."): value for key, value in changes.items()})
-    return make_learner(resolve(recipe, model.config, present(ranks.device)), ranks, model)
+    return Learner(resolve(recipe, model.config, present(ranks.device)), ranks, model)
 
 
 def made_up(rewards, seed=0, demos=False):

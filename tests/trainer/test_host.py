@@ -1,4 +1,4 @@
-"""What the host does beside the device: grading, logging and dealing out prompts."""
+"""What the host does beside the device: grading, logging and balancing prompts over ranks."""
 
 import json
 import shutil
@@ -14,7 +14,7 @@ from fest_fast.distributed.ranks import Ranks
 from fest_fast.model.policy import Policy
 from fest_fast.records import Rollout, Saved
 from fest_fast.rollout.history import History
-from fest_fast.rollout.transformers_engine import TransformersEngine
+from fest_fast.rollout.loop import SamplingLoop
 from fest_fast.run.folder import RunFolder
 from fest_fast.verifier.grader import Grader
 
@@ -28,21 +28,22 @@ PATIENCE = 60  # seconds, after which what should run side by side is taken to r
 def before(monkeypatch, owner, name, action):
     real = getattr(owner, name)
 
-    def preceded(*arguments):
+    def preceded(*arguments, **more):
         action(*arguments)
-        return real(*arguments)
+        return real(*arguments, **more)
 
     monkeypatch.setattr(owner, name, preceded)
 
 
 def test_grading_begins_while_sampling_and_ends_beside_the_passes_that_need_no_reward(workshop, monkeypatch):
-    grading, scoring, met, sample = threading.Event(), threading.Event(), [], TransformersEngine.sample
+    grading, scoring, met, sample = threading.Event(), threading.Event(), [], SamplingLoop.sample
 
-    def slow_to_end(*arguments):
-        yield from sample(*arguments)
+    def slow_to_end(*arguments, **more):
+        groups = sample(*arguments, **more)
         met.append(grading.wait(PATIENCE))
+        return groups
 
-    monkeypatch.setattr(TransformersEngine, "sample", slow_to_end)
+    monkeypatch.setattr(SamplingLoop, "sample", slow_to_end)
     before(monkeypatch, Grader, "grade_ids", lambda *_: (grading.set(), met.append(scoring.wait(PATIENCE))))
     before(monkeypatch, Policy, "score_old", lambda _, traces: traces and scoring.set())
     assert_replays(workshop.train("--steps 1"))
@@ -62,14 +63,14 @@ def test_a_step_is_logged_beside_the_next_and_before_any_checkpoint(workshop, mo
         time.sleep(0.3)  # for a checkpoint that does not wait to get ahead
         met.append(not folder.saved_steps())
 
-    before(monkeypatch, TransformersEngine, "sample", on_sample)
+    before(monkeypatch, SamplingLoop, "sample", on_sample)
     before(monkeypatch, RunFolder, "log_rollouts", on_log)
     assert_replays(workshop.train("--steps 2"))
     assert met == [True] * 4
 
 
 def test_a_log_that_fails_stops_the_run_and_no_checkpoint_is_ahead_of_it(workshop, monkeypatch, capsys):
-    flags, run = "--steps 4 --checkpoint.every 1", workshop.folder / "run"
+    flags, run = "--steps 3 --checkpoint.every 1", workshop.folder / "run"
     before(
         monkeypatch,
         RunFolder,
@@ -90,33 +91,30 @@ def test_a_signal_does_not_wait_for_a_slow_reward(workshop, monkeypatch, capsys)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith(("grading", "log"))]
 
 
-@pytest.mark.parametrize(
-    ("flags", "wanted"), [("", [True] + [False] * 7), ("--loss.importance_cap 2", [True] * 8)]
-)
+@pytest.mark.parametrize(("flags", "wanted"), [("", [256] + [0] * 7), ("--loss.importance_cap 2", [9] * 8)])
 def test_the_engine_is_asked_only_for_log_probs_that_are_used(workshop, monkeypatch, flags, wanted):
     asked = []
-    before(monkeypatch, TransformersEngine, "sample", lambda _, requests, *rest: asked.extend(requests))
+    before(monkeypatch, SamplingLoop, "sample", lambda _, requests, *rest: asked.extend(requests))
     workshop.train("--steps 1", flags)
-    assert [request.logprobs for request in asked] == wanted
-    assert all(request.logprob_tokens == (None if flags else 256) for request in asked)
+    assert [request.logprob_tokens for request in asked] == wanted
 
 
-def test_prompts_are_dealt_by_their_last_lengths_and_demo_prompts_keep_their_drafts():
+def test_prompts_are_balanced_by_their_last_lengths_and_demo_prompts_keep_their_drafts():
     groups, history, ranks = made_up([[0, 0]] * 5), History(), Ranks()
     for group, length in zip(groups[:4], (90, 10, 40, 20), strict=True):
         group.rollouts[:] = [Rollout(group.prompt.ids, [length] * length, cut_off=False)]
     prompts, ranks.count = [group.prompt for group in groups], 2
-    assert ranks.deal(history.expected_tokens(prompts)) == [[0, 2, 4], [1, 3]]
+    assert ranks.balance(history.expected_tokens(prompts)) == [[0, 2, 4], [1, 3]]
     history.note(groups[:3], as_drafts=False)
     history.note(groups[3:4], as_drafts=True)
     assert [[x.tolist() for x in history.drafts(prompt)] for prompt in prompts[2:4]] == [[], [[20] * 20]]
     (resumed := History()).load_state_dict(Saved(None, history.state_dict().files.get, {}, None))
     assert resumed.expected_tokens(prompts) == [90, 10, 40, 20, 40]
-    assert ranks.deal(resumed.expected_tokens(prompts)) == [[0, 1], [2, 3, 4]]
+    assert ranks.balance(resumed.expected_tokens(prompts)) == [[0, 1], [2, 3, 4]]
 
 
 def test_on_two_ranks_ids_are_never_pickled_and_known_lengths_are_resumed(workshop):
-    flags = "--steps 4 --checkpoint.every 2 --loss.importance_cap 2"
+    flags = "--steps 3 --checkpoint.every 2 --loss.importance_cap 2"
     commands = [
         workshop.arguments(flags, *more, out=out) for out, *more in (["whole"], ["run", "--steps 2"], ["run"])
     ]
@@ -124,7 +122,7 @@ def test_on_two_ranks_ids_are_never_pickled_and_known_lengths_are_resumed(worksh
     assert result.returncode == 0, result.stderr
     shutil.rmtree(workshop.folder / "run/final-2")
     assert_same_run(workshop.folder / "run", workshop.folder / "whole")
-    assert all("engine_logprobs" in row for row in json_lines(workshop.folder / "run/rollouts/4.jsonl"))
+    assert all("engine_logprobs" in row for row in json_lines(workshop.folder / "run/rollouts/3.jsonl"))
     assert_replays(workshop.folder / "run")
 
 

@@ -104,7 +104,7 @@ def test_the_shipped_problems_are_what_their_script_makes():
 
 def test_every_experiment_in_the_manual_is_a_recipe_with_a_folder_of_its_own():
     folders = []
-    for line in (ROOT / "docs/experiments.md").read_text().splitlines():
+    for line in (ROOT / "docs/gh200.md").read_text().splitlines():
         if command := re.search(r"`fest-fast train (.*?)`", line):
             values = re.search(r" in `(.*?)`", line)
             for value in values[1].split() if values else [""]:

@@ -7,18 +7,20 @@ from transformers import AutoModelForCausalLM
 from fest_fast import evaluate
 from fest_fast.errors import InputError, RunError
 from fest_fast.recipe.schema import RolloutSettings
-from fest_fast.rollout.engine import Request, sample_in_order
+from fest_fast.rollout.loop import GroupRequest, SamplingLoop
 from fest_fast.rollout.transformers_engine import ROUNDS_PER_LOOK, TransformersEngine
 from tests.tiny import EOS, OTHER_EOS, save_tiny, tiny_model, tiny_tokenizer
 
 from .replay import assert_replays
 from .runs import json_lines
+from .sampling import assert_stop_strings_only_shorten, sample
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 STOPS = [EOS, OTHER_EOS, 20, 21]
 PROMPTS = [[0, 3, 4, 5, 6, 7, 8], [0, 7, 12], [0, 9], [5, 5, 5, 6], [9] * 12]
-REQUESTS = [Request(prompt, logprobs=True) for prompt in PROMPTS]
+REQUESTS = [GroupRequest(prompt, logprob_tokens=14) for prompt in PROMPTS]
 SETTINGS = RolloutSettings(group_size=3, batch_size=7, max_tokens=14, temperature=0.7)
+QUICK = "--steps 2 --checkpoint.every 0 --log.tensorboard false"
 FAMILIES = {
     "llama": {},
     "qwen3_moe": {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 16},
@@ -41,8 +43,8 @@ UNPADDED = {
 
 
 def sampled_ids(model, settings=SETTINGS, seed=0):
-    groups = sample_in_order(TransformersEngine(model, STOPS), REQUESTS, seed, settings)
-    return [[sample.ids for sample in group] for group in groups]
+    groups = sample(TransformersEngine(model), REQUESTS, settings, STOPS, seed)
+    return [[ids for ids, _ in group] for group in groups]
 
 
 def shapes_run(model):
@@ -51,20 +53,24 @@ def shapes_run(model):
     return shapes
 
 
-@pytest.mark.parametrize("rounds", [1, 4])
+def slow_but(quick, cases):
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
+@pytest.mark.parametrize("rounds", slow_but([4], [1, 4]))
 @pytest.mark.parametrize("family", FAMILIES | UNPADDED)
 def test_logprobs_are_those_of_the_models_own_forward(family, rounds, monkeypatch):
     monkeypatch.setitem(ROUNDS_PER_LOOK, DEVICE, rounds)
     monkeypatch.setattr("fest_fast.rollout.decoding._SPARE_POSITIONS", 2)
     model = tiny_model(family, **(FAMILIES | UNPADDED)[family]).to(DEVICE)
-    engine = TransformersEngine(model, STOPS)
+    engine = TransformersEngine(model)
     assert bool(engine.summary) == (family in UNPADDED)
     assert_own_logprobs(model, engine)
 
 
 def assert_own_logprobs(model, engine):
-    groups = sample_in_order(engine, REQUESTS, 0, SETTINGS)
-    assert len({len(sample.ids) for group in groups for sample in group}) > 2
+    groups = sample(engine, REQUESTS, SETTINGS, STOPS)
+    assert len({len(ids) for group in groups for ids, _ in group}) > 2
     for prompt, group in zip(PROMPTS, groups, strict=True):
         assert len(group) == 3
         for ids, logprobs in group:
@@ -77,12 +83,12 @@ def assert_own_logprobs(model, engine):
 
 def test_a_model_with_no_miniature_gets_its_own_forward_pass_for_each_token(monkeypatch):
     monkeypatch.setattr("fest_fast.model.miniature._MOST_PARAMETERS", 0)
-    engine = TransformersEngine(model := tiny_model(intermediate_size=17).to(DEVICE), STOPS)
+    engine = TransformersEngine(model := tiny_model(intermediate_size=17).to(DEVICE))
     assert "one response at a time, and the whole sequence for each token" in engine.summary[0]
     assert_own_logprobs(model, engine)
 
 
-@pytest.mark.parametrize("family", UNPADDED)
+@pytest.mark.parametrize("family", slow_but(["bart"], UNPADDED))
 def test_eval_gives_the_models_own_tokens_beside_longer_prompts(workshop, tmp_path, capsys, family):
     folder = save_tiny(tmp_path / "model", family, **UNPADDED[family])
     flags = {"engine": "transformers", "temperature": 0, "max_tokens": 6, "model.dtype": "float32"}
@@ -110,9 +116,9 @@ def test_eval_refuses_lengths_at_which_one_sequence_changes_the_rope_of_all(work
 
 def test_no_round_runs_past_the_models_positions(monkeypatch):
     monkeypatch.setitem(ROUNDS_PER_LOOK, "cpu", 4)
-    engine = TransformersEngine(tiny_model("gpt2", max_position_embeddings=12 + 14), stop_ids=[])
-    (group,) = sample_in_order(engine, REQUESTS[-1:], 0, SETTINGS)
-    assert [len(sample.ids) for sample in group] == [14] * 3
+    engine = TransformersEngine(tiny_model("gpt2", max_position_embeddings=12 + 14))
+    (group,) = sample(engine, REQUESTS[-1:], SETTINGS)
+    assert [len(ids) for ids, _ in group] == [14] * 3
 
 
 def test_a_prompt_runs_once_and_a_finished_row_makes_room():
@@ -136,13 +142,31 @@ def test_the_seed_decides_the_tokens_and_the_batch_size_does_not(size):
 def test_a_group_comes_as_it_ends_and_the_callers_state_is_its_own():
     model = tiny_model()
     shapes = shapes_run(model)
-    requests = [Request(prompt, logprobs=n == 2) for n, prompt in enumerate(PROMPTS)]
+    requests = [GroupRequest(prompt, logprob_tokens=int(n == 2)) for n, prompt in enumerate(PROMPTS)]
     passes = []
-    for place, group in TransformersEngine(model, STOPS).sample(requests, 0, SETTINGS):
+
+    def note(place, rollouts):
         assert torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
-        assert all((sample.logprobs is not None) == (place == 2) for sample in group)
+        assert all((rollout.engine_logprobs is not None) == (place == 2) for rollout in rollouts)
         passes.append(len(shapes))
+
+    sample(TransformersEngine(model), requests, SETTINGS, STOPS, on_group=note)
     assert len(passes) == len(PROMPTS) and passes[0] < passes[-1]
+
+
+def test_an_abandoned_call_leaves_nothing_to_the_next():
+    engine = TransformersEngine(tiny_model())
+    expected = sample(engine, REQUESTS, SETTINGS, STOPS)
+    with pytest.raises(ZeroDivisionError):
+        sample(engine, REQUESTS[::-1], SETTINGS, STOPS, on_group=lambda *_: 1 / 0)
+    assert sample(engine, REQUESTS, SETTINGS, STOPS) == expected
+
+
+@pytest.mark.parametrize("rounds", [1, 4])
+def test_a_response_ends_at_its_first_stop_string(rounds, monkeypatch):
+    monkeypatch.setitem(ROUNDS_PER_LOOK, "cpu", rounds)
+    settings = RolloutSettings(group_size=6, batch_size=4, max_tokens=8)
+    assert_stop_strings_only_shorten(TransformersEngine(tiny_model()), REQUESTS[1], settings)
 
 
 def test_broken_weights_get_one_message():
@@ -158,15 +182,17 @@ def test_the_recipe_alone_decides_sampling():
         do_sample=True, top_k=2, top_p=0.3, repetition_penalty=9.0, suppress_tokens=[5]
     )
     settings = RolloutSettings(group_size=20_000, batch_size=20_000, max_tokens=1, temperature=0.6)
-    (samples,) = sample_in_order(TransformersEngine(model, [1]), [Request(prompt)], 0, settings)
+    (samples,) = sample(TransformersEngine(model), [GroupRequest(prompt)], settings)
     expected = 20_000 * (model(torch.tensor([prompt])).logits[0, -1] / 0.6).softmax(-1)
-    counts = torch.tensor([sample.ids[0] for sample in samples]).bincount(minlength=120)
+    counts = torch.tensor([ids[0] for ids, _ in samples]).bincount(minlength=120)
     assert ((counts - expected) ** 2 / expected).sum() < 180  # chi-squared on 119 degrees of freedom
     assert model.generation_config.top_k == 2
 
 
 def test_engine_and_trainer_agree_at_a_low_temperature_with_padded_batches(workshop):
-    metrics = json_lines(workshop.train("--rollout.temperature 0.6 --rollout.batch_size 7") / "metrics.jsonl")
+    metrics = json_lines(
+        workshop.train(QUICK, "--rollout.temperature 0.6 --rollout.batch_size 7") / "metrics.jsonl"
+    )
     assert all(0 <= line["logprob_gap"] < 1e-5 for line in metrics)
 
 
@@ -175,12 +201,14 @@ def test_seeds_steps_and_groups_get_different_rollouts(workshop):
     groups = []
     for seed in (0, 1):
         rows = (
-            workshop.train(f"--method grpo --optim.lr 0 --optim.final_lr 0 --seed {seed}", out=f"{seed}")
+            workshop.train(
+                QUICK, f"--method grpo --optim.lr 0 --optim.final_lr 0 --seed {seed}", out=f"{seed}"
+            )
             / "rollouts"
         )
         responses = [tuple(row["response_ids"]) for path in rows.iterdir() for row in json_lines(path)]
         groups += [tuple(responses[start : start + 3]) for start in range(0, len(responses), 3)]
-    assert len(set(groups)) == len(groups) == 24
+    assert len(set(groups)) == len(groups) == 16
 
 
 def test_an_engine_with_stale_weights_stops_the_run(workshop, capsys, monkeypatch):
@@ -194,13 +222,13 @@ def test_an_engine_with_stale_weights_stops_the_run(workshop, capsys, monkeypatc
     assert len(json_lines(workshop.folder / "run/metrics.jsonl")) == 1
 
 
-@pytest.mark.parametrize("method", ["fest-grpo", "luffy"])
+@pytest.mark.parametrize("method", slow_but(["fest-grpo"], ["fest-grpo", "luffy"]))
 def test_importance_weights_correct_for_an_engine_that_differs(workshop, monkeypatch, method):
-    sample = TransformersEngine.sample
-    monkeypatch.setattr(
-        TransformersEngine,
-        "sample",
-        lambda self, prompts, seed, settings: sample(self, prompts, seed, replace(settings, temperature=2.0)),
-    )
-    run = workshop.train(f"--method {method} --loss.importance_cap 1.1 --rollout.max_logprob_gap inf")
+    real = SamplingLoop.sample
+
+    def hotter(loop, requests, seed, settings, **more):
+        return real(loop, requests, seed, replace(settings, temperature=2.0), **more)
+
+    monkeypatch.setattr(SamplingLoop, "sample", hotter)
+    run = workshop.train(QUICK, f"--method {method} --loss.importance_cap 1.1 --rollout.max_logprob_gap inf")
     assert all(line["logprob_gap"] > 0.1 for line in assert_replays(run))

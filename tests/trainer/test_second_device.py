@@ -8,30 +8,33 @@ import torch
 
 from fest_fast.cli import main
 from fest_fast.methods.registry import METHODS
-from fest_fast.model import pair_gradient, policy
+from fest_fast.model import policy
 from fest_fast.model.packing import micro_batches
 from fest_fast.model.weights import Weights
 from fest_fast.recipe.schema import RolloutSettings
-from fest_fast.rollout.engine import Request, sample_in_order
+from fest_fast.rollout.loop import GroupRequest
 from fest_fast.rollout.transformers_engine import TransformersEngine
 from tests.second_device import GPU, second_device
 from tests.tiny import save_tiny, tiny_model
 
-from .parts import tiny_learner
+from .parts import sweep, tiny_learner
 from .replay import assert_replays
 from .runs import json_lines
+from .sampling import sample
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests have a real one")
 FLAGS = "--model.kernels torch --model.layers torch --model.preflight false --log.tensorboard false"
 FLAGS += " --steps 1 --checkpoint.every 0 --rollout.max_tokens 3 --loss.queue_size 1"
 FLAGS += " --rollout.prompts 2 --rollout.demo_prompts 2 --rollout.group_size 2"
 OFFLOADING = "--optim.offload_optimizer true --optim.offload_reference true"
+REFRESHED = "spin --loss.refresh_every 1"
 CASES = {name: f"--method {name}" for name in METHODS} | {
     "gspo, kl": "--loss.objective gspo --loss.kl_coef 0.1 --loss.keep_tied 0.5",
     "lora": "--model.lora_rank 2",
     "masked, by sequence": "--loss.mask_cut_off true --loss.average sequences",
     "cispo, capped": "--loss.objective cispo --loss.importance_cap 2 --rollout.resample 1",
 }
+QUICK = ["fest-dpo", "srft", "gspo, kl", "cispo, capped"]  # between them, every kind of pass
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +48,9 @@ def device():
         yield device
 
 
-@pytest.mark.parametrize("flags", CASES.values(), ids=CASES)
-def test_a_step_never_waits_in_a_micro_batch(workshop, device, monkeypatch, flags):
-    waits = []
+@pytest.mark.parametrize("name", sweep(CASES, QUICK))
+def test_a_step_never_waits_in_a_micro_batch(workshop, device, monkeypatch, name):
+    flags, waits = CASES[name], []
 
     def watched(*arguments):
         before = device.waits.copy()
@@ -55,15 +58,21 @@ def test_a_step_never_waits_in_a_micro_batch(workshop, device, monkeypatch, flag
             yield batch
             waits.append(device.waits - before)
 
-    for module in (policy, pair_gradient):
-        monkeypatch.setattr(module, "micro_batches", watched)
+    monkeypatch.setattr(policy, "micro_batches", watched)
     (metrics,) = json_lines(workshop.train(FLAGS, flags) / "metrics.jsonl")
     assert waits and not any(waits)
     assert ("extra_grad_norms" in metrics) == ("relift" in flags or "mifo" in flags)
 
 
-@pytest.mark.parametrize("offloading", ["", OFFLOADING], ids=["on the device", "offloaded"])
-@pytest.mark.parametrize("method", ["spin --loss.refresh_every 1", "mifo"])
+@pytest.mark.parametrize(
+    ("method", "offloading"),
+    [
+        ("mifo", ""),
+        (REFRESHED, OFFLOADING),
+        pytest.param("mifo", OFFLOADING, marks=pytest.mark.slow),
+        pytest.param(REFRESHED, "", marks=pytest.mark.slow),
+    ],
+)
 def test_a_checkpoint_is_saved_and_resumed(workshop, capsys, method, offloading):
     for steps in (1, 2):
         with second_device():
@@ -99,10 +108,10 @@ def test_bf16_recomputing_the_checks_before_step_1_and_evaluations(workshop, dev
 
 
 def test_sampling_waits_about_once_a_round(device):
-    engine = TransformersEngine(tiny_model(num_hidden_layers=1).to(GPU), stop_ids=[])
+    engine = TransformersEngine(tiny_model(num_hidden_layers=1).to(GPU))
     device.waits.clear()
     settings = RolloutSettings(group_size=2, batch_size=4, max_tokens=48)
-    sample_in_order(engine, [Request([0, 3]), Request([0, 4, 5])], 0, settings)
+    sample(engine, [GroupRequest([0, 3]), GroupRequest([0, 4, 5])], settings)
     assert device.waits.total() <= 1.5 * 48  # transformers looks at the mask in each round
 
 
