@@ -40,7 +40,13 @@ class States(NamedTuple):
     def loss_and_gradients(self, **keywords: Any) -> tuple[fest_kernels.LossOutput, tuple[Tensor, ...]]:
         leaves = [x.detach().requires_grad_() for x in (self.hidden, self.weight)]
         out = fest_kernels.grpo_loss(
-            leaves[0], leaves[1], self.targets, None, self.advantages, entropy_scale=ENTROPY_WEIGHT, **keywords
+            leaves[0],
+            leaves[1],
+            self.targets,
+            None,
+            self.advantages,
+            entropy_scale=ENTROPY_WEIGHT,
+            **keywords,
         )
         return out, torch.autograd.grad(out.loss, leaves)
 
@@ -81,6 +87,8 @@ def real_states(name: str, traces: Path, tokens: int, device: torch.device) -> S
     tokenizer = AutoTokenizer.from_pretrained(name)
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device).eval()
     solutions = pq.read_table(traces)["target"].to_pylist()[: -(-tokens // TRACE_TOKENS)]
-    ids = [tokenizer.encode(turns[0]["content"], truncation=True, max_length=TRACE_TOKENS) for turns in solutions]
+    ids = [
+        tokenizer.encode(turns[0]["content"], truncation=True, max_length=TRACE_TOKENS) for turns in solutions
+    ]
     hidden = [model.base_model(torch.tensor([each], device=device)).last_hidden_state[0] for each in ids]
     return States.of(torch.cat(hidden)[:tokens], model.get_output_embeddings().weight.detach())

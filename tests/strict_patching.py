@@ -15,7 +15,7 @@ def refuse_new_attributes(packages):
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] in packages and str(getattr(module, "__file__", "")).endswith(".py"):
             for kind in list(vars(module).values()):
-                if isinstance(kind, type) and kind.__module__ == name and not issubclass(kind, Enum):
+                if isinstance(kind, type) and kind.__module__ == name and not issubclass(kind, Enum | tuple):
                     kind.__setattr__ = _strict(kind.__setattr__)
 
 

@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..progress import progress
 from ..recipe.schema import ModelSettings
 from .attention import ATTENTION, use_attention
+from .grad_vocab import GradVocab
 from .head import Head
 from .liger_layers import use_liger_layers
 from .packing import MicroBatch, side_by_side, unpadded
@@ -27,6 +28,7 @@ class FusedModel(torch.nn.Module):
     def __init__(self, causal_lm: Any, settings: ModelSettings, temperature: float, traits: Traits) -> None:
         super().__init__()
         self.causal_lm, self.traits = causal_lm, traits
+        self.grad_vocab = GradVocab(settings.grad_vocab)
         self.attention = ATTENTION[settings.attention]
         self._options = {
             "temperature": temperature / traits.logit_scale,
@@ -64,7 +66,7 @@ class FusedModel(torch.nn.Module):
         head = self.causal_lm.get_output_embeddings()
         segments = (batch.traces, batch.which, batch.token_counts)
         options = {**self._options, "bias": head.bias}
-        result = of_head(Head(*segments, hidden, head.weight, batch.targets, options))
+        result = of_head(Head(*segments, hidden, head.weight, batch.targets, options, self.grad_vocab))
         if router_weights is None:
             return result
         rows = unpadded(batch) if self.traits.padded else batch.keys

@@ -1,4 +1,4 @@
-"""A micro-batch's log-probs or loss, by one call of a kernel. Each loss makes three products."""
+"""A micro-batch's log-probs or loss, by one call of a kernel. Each loss makes three products at most."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from torch import Tensor
 import fest_kernels
 
 from ..recipe.schema import LossSettings
+from .grad_vocab import GradVocab
 from .objectives import Report, Scores, Segments, is_clipped
 
 
@@ -21,6 +22,7 @@ class Head(Segments):
     weight: Tensor
     targets: Tensor
     options: dict[str, Any]
+    grad_vocab: GradVocab
 
     def __getitem__(self, some: slice) -> "Head":
         """Of some of its traces."""
@@ -71,4 +73,6 @@ class Head(Segments):
     def _call(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """The weight's gradient is accumulated during the call, if the optimiser has a place for it."""
         inputs, total = (self.hidden, self.weight, self.targets), getattr(self.weight, "main_grad", None)
-        return kernel(*inputs, *arguments, weight_grad=total, **self.options)
+        out = kernel(*inputs, *arguments, weight_grad=total, grad_vocab=self.grad_vocab.share, **self.options)
+        self.grad_vocab.watch(self.hidden, out.left_out)
+        return out

@@ -110,6 +110,12 @@ class Policy:
         """Of each token inside the mask."""
         return self._logprobs(self.fused, traces, Pass.SCORE)
 
+    @torch.no_grad()
+    def inspect_head(self, traces: Sequence[Trace], look: Callable[[Head], T]) -> T:
+        """On the first micro-batch of the traces."""
+        with self._in_turn(Pass.SCORE):
+            return self.fused(next(self._batches(traces)), look, 0)
+
     def score_old(self, traces: Sequence[Trace]) -> None:
         """Keeps their log-probs under the present weights, for updates that come after those have moved."""
         for trace, logprobs in zip(traces, self.logprobs(traces), strict=True):

@@ -12,10 +12,12 @@ import fest_kernels
 
 from ..errors import RunError, first_line
 from ..recipe.schema import ModelSettings, Recipe
-from ..records import Trace
+from ..records import Prompt, Trace
 from . import liger_layers
 from .attention import ATTENTION
 from .family_check import traits_of
+from .grad_vocab import MOST_LEFT_OUT
+from .head import Head
 from .loading import layer_settings
 from .packing import micro_batches
 from .parts import decoder_layers
@@ -24,6 +26,7 @@ from .policy import Policy
 Part = Callable[..., Tensor | Sequence[Tensor]]
 # Of the whole result's norm. bf16 rounds to about a tenth of its figure; a wrong kernel is near 1.
 _TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 5e-2}
+_REAL_TOKENS = 1024
 _LENGTHS = ((21, 130), (21, 1), (21, 37), (1, 1), (9, 64))  # of prompts and responses: three share a prompt
 
 
@@ -61,6 +64,32 @@ def run_worst_case(policy: Policy, recipe: Recipe) -> int:
     policy.token_gradient(traces, lambda _, logprobs, entropy: (logprobs + entropy).sum())
     policy.optimizer.drop_gradient()
     return sum(map(len, traces))
+
+
+def check_grad_vocab(policy: Policy, prompts: Sequence[Prompt]) -> str:
+    """Beside the exact path, on the model's own hidden states for these demos, or else these prompts."""
+    traces = [x.demo or Trace(x.ids[:1], x.ids[1:] or x.ids) for x in prompts]
+    left_out, errors = policy.shrinking_to_fit(partial(policy.inspect_head, traces, _errors_of_grad_vocab))
+    found = (
+        f"model.grad_vocab leaves out {left_out:.2%} of the first prompts' gradient; that of the hidden "
+        f"states is off by {errors[0]:.2%}, and the head's by {errors[1]:.2%}"
+    )
+    # Where much is left out, the share widens. An error that this does not explain is a kernel's fault.
+    if left_out <= MOST_LEFT_OUT and not max(errors) <= _TOLERANCE[torch.bfloat16]:
+        raise RunError(f"{found}: set model.grad_vocab = 1 to turn it off")
+    return found
+
+
+@torch.enable_grad()
+def _errors_of_grad_vocab(head: Head) -> tuple[float, list[float]]:
+    hidden, weight = (x.detach().requires_grad_() for x in (head.hidden[:_REAL_TOKENS], head.weight))
+    inputs = hidden, weight, head.targets[:_REAL_TOKENS], None, hidden.new_ones(len(hidden))
+    gradients = []
+    for share in (1.0, head.grad_vocab.share):
+        out = fest_kernels.grpo_loss(*inputs, grad_vocab=share, **head.options)
+        gradients.append(torch.autograd.grad(out.loss, (hidden, weight)))
+    each = zip(*gradients, strict=True)
+    return float(out.left_out), [float(ours.sub_(exact).norm() / exact.norm()) for exact, ours in each]
 
 
 def _comparisons(model: Any, settings: ModelSettings) -> Iterator[tuple[str, str, Part, Part, list[Tensor]]]:

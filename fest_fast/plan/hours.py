@@ -160,9 +160,8 @@ class Estimate:
             layers += 2 * shape.active_parameters * tokens * (again + products * backward) / _PRODUCTS
             scores = 2 * shape.attention_layers * shape.query_width * squares
             layers += scores * (again + 2.5 * backward) / _ATTENTION
-            head += (
-                2 * shape.vocab * shape.width * responses.mean() * (forward + products * backward) / _PRODUCTS
-            )
+            of_the_head = forward + products * backward * recipe.model.grad_vocab
+            head += 2 * shape.vocab * shape.width * responses.mean() * of_the_head / _PRODUCTS
             adding = 10 * self.memory.trained / optim.micro_batch_tokens + 2 * size * shape.vocab
             elementwise += tokens * (traffic @ (again, backward) + backward * adding)
         return {

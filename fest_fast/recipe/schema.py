@@ -50,6 +50,7 @@ class ModelSettings:
     attention: Literal["flash", "varlen", "sdpa"] = free("auto", "the first that can run")
     layers: Literal["liger", "torch"] = free("auto", "Liger's on a GPU, if installed")
     compile: bool = free(False, "torch.compile on the layers, in place of Liger")
+    grad_vocab: Share = setting(1.0, "the share of the head's columns whose gradient is exact")
     preflight: bool = free("auto", "the checks before step 1: on with a GPU")
     rope_theta: Positive = setting("auto", "the model's own; 40,000 for the paper's")
     max_positions: Count = setting("auto", "the model's own; 16,384 for the paper's")

@@ -14,6 +14,7 @@ from ..errors import Diverged, InputError, RunError
 from ..methods.registry import find_method
 from ..methods.state import MethodState
 from ..metrics import Meter, Tally, timed
+from ..model.grad_vocab import MOST_LEFT_OUT
 from ..model.lora import add_adapters, layers_to_adapt
 from ..model.policy import Policy
 from ..model.preflight import run_worst_case
@@ -29,10 +30,17 @@ _KEEP_TIED = 7  # keeps these draws apart from the streams'
 
 class Learner:
     def __init__(
-        self, recipe: Recipe, ranks: Ranks, model: Any, demos: Sequence[Prompt] = (), has_begun: bool = False
+        self,
+        recipe: Recipe,
+        ranks: Ranks,
+        model: Any,
+        demos: Sequence[Prompt] = (),
+        has_begun: bool = False,
+        say: Callable[[str], None] = print,
     ) -> None:
         """Takes over a model as it was loaded."""
         self.recipe, self.ranks, self.meter, self._demos = recipe, ranks, Meter(ranks.device), demos
+        self._say = say
         method, plain = find_method(recipe.method), empty_copy(model)
         if recipe.model.lora_rank:
             layers = layers_to_adapt(model, recipe.model.lora_targets, has_begun)
@@ -113,6 +121,7 @@ class Learner:
 
         def from_nothing() -> tuple[Tally, dict[str, Tensor | None]]:
             self.optimizer.zero_gradient()
+            grad_vocab.clear()
             tally, kept = Tally(), dict[str, Tensor | None]()
             sequences = sum(part.rollout_count or part.group_count for _, part in terms)
             for term, part in terms:
@@ -124,7 +133,19 @@ class Learner:
                         kept[part.stream] = None if kept else self.optimizer.gradient.clone()
             return tally, kept
 
-        return self.policy.shrinking_to_fit(from_nothing)
+        grad_vocab = self.policy.fused.grad_vocab
+        result = self.policy.shrinking_to_fit(from_nothing)
+        while grad_vocab.share < 1 and (left_out := grad_vocab.left_out(self.ranks)) > MOST_LEFT_OUT:
+            grad_vocab.widen()
+            self._say(
+                f"model.grad_vocab left out {left_out:.2%} of an update's gradient, over {MOST_LEFT_OUT:.2%}: "
+                f"the update is made again, and the run goes on, with {grad_vocab.share:g}"
+            )
+            result = self.policy.shrinking_to_fit(from_nothing)
+        if self.recipe.model.grad_vocab < 1:
+            self.meter.values["grad_vocab"] = grad_vocab.share
+            self.meter.tally.append("left_out", left_out if grad_vocab.share < 1 else 0.0)
+        return result
 
     @timed("optimizer")
     def _reduce(self, seen: Tally, kept: dict[str, Tensor | None]) -> None:

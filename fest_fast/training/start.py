@@ -9,7 +9,7 @@ from ..errors import InputError
 from ..evaluation.during_training import TrainingEvaluation
 from ..model.loading import load_as_stored, load_model, quiet_transformers
 from ..model.parts import decoder_layers
-from ..model.preflight import check_fast_parts
+from ..model.preflight import check_fast_parts, check_grad_vocab
 from ..model.saving import save_model
 from ..model.weights import Weights
 from ..plan.devices import explaining_lack_of_memory
@@ -46,7 +46,7 @@ def train(asked: Recipe, ranks: Ranks) -> None:
         console = opened(Console(speaks=ranks.first, steps=asked.steps))
         with ranks.failing_together(), explaining_lack_of_memory(_OUT_OF_MEMORY):
             inputs = read_inputs(asked, ranks, stack)
-            recipe, task, state = inputs.recipe, inputs.task, _load(inputs, ranks)
+            recipe, task, state = inputs.recipe, inputs.task, _load(inputs, ranks, console)
             if ranks.first:
                 opened(folder.locked(recipe.steps))
                 require_same_run(recipe)  # another may have begun here while this one loaded
@@ -62,6 +62,10 @@ def train(asked: Recipe, ranks: Ranks) -> None:
         with ranks.failing_together():
             # After the engine, so that the last one is whole before the engine closes.
             checkpoints = opened(Checkpoints(recipe, ranks, state.to_save, state.fingerprint))
+            if recipe.model.grad_vocab < 1:
+                first = inputs.streams.at(1)
+                console.summarise(check_grad_vocab(learner.policy, first["demos"] or first["problems"]))
+                ranks.meet()
             if recipe.model.preflight:
                 fits = f"a micro-batch of {learner.try_worst_case():,} tokens fits"
                 console.summarise(f"the fast parts match plain torch, and {fits}")
@@ -87,7 +91,7 @@ def train(asked: Recipe, ranks: Ranks) -> None:
         console.say(f"The trained model is in {folder.final}")
 
 
-def _load(inputs: Inputs, ranks: Ranks) -> TrainerState:
+def _load(inputs: Inputs, ranks: Ranks, console: Console) -> TrainerState:
     recipe, config, selection = inputs.recipe, inputs.task.config, inputs.streams.selection
     if len(set(ranks.gather(selection.fingerprint["data"]))) > 1:
         raise InputError("the ranks have different data: their files differ, or their verdicts on the demos")
@@ -100,7 +104,7 @@ def _load(inputs: Inputs, ranks: Ranks) -> TrainerState:
     }
     ranks.meet()  # sharding needs them all
     has_begun = bool(inputs.branch) or RunFolder(recipe.out).has_begun()
-    learner = Learner(recipe, ranks, model, selection.demos, has_begun)
+    learner = Learner(recipe, ranks, model, selection.demos, has_begun, console.say)
     if recipe.model.preflight:
         first_layer = set(decoder_layers(learner.weights.whole_model)[0].parameters())
         with learner.weights.gathered(first_layer.__contains__) as whole_model:

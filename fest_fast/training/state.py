@@ -64,7 +64,7 @@ class TrainerState:
             learner.restart_method()
 
     def _lasting(self) -> list[Stateful]:
-        return [self.learner.optimizer, self.history]
+        return [self.learner.optimizer, self.history, self.learner.policy.fused.grad_vocab]
 
     def _of_the_method(self) -> list[Stateful]:
         return [MethodState(self.learner.method), self.inputs.streams]

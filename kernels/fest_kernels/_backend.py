@@ -12,7 +12,7 @@ from ._records import Head, Profile, Scores, Upstream
 MIB = 2**20
 REPAIRS_AT_ONCE = 4  # chunks whose cold columns reach the weight's gradient together
 _SCORING_WORKSPACE = 64 * MIB
-_VECTORS = 16  # of V floats, to profile and sort the columns
+_TO_SORT = 12  # vectors of V floats, to profile and sort the columns
 _FEWEST_ROWS = 128  # of a chunk that is cut to make room for hot columns
 
 
@@ -29,6 +29,8 @@ class Backend(ABC):
 
     default_workspace: int
     most_rows: int
+    most_rows_if_hot: int
+    vectors: int  # that the cold columns are repaired with
 
     def __init__(
         self, head: Head, tokens: int, kind: Pass, workspace_bytes: int | None, longest_sequence: int = 0
@@ -40,32 +42,37 @@ class Backend(ABC):
             budget = min(budget, max(_SCORING_WORKSPACE, fixed + per_row))
         else:
             per_row += 4 * head.weight.shape[1]  # hidden's gradient is staged in fp32
-        self._cut(tokens, longest_sequence, _capacity(budget, fixed, per_row))
+        self._cut(tokens, longest_sequence, _capacity(budget, fixed, per_row), self.most_rows)
 
         vocab, width = head.weight.shape
         hot = round_up(max(math.ceil(head.grad_vocab * vocab), self.rows), 16)  # room for every target
-        self.hot_columns = hot if kind is Pass.KEEP and hot < vocab else 0  # 0: all are exact
+        self.hot_columns = hot if kind is Pass.KEEP and hot < vocab and tokens else 0  # 0: all are exact
         if self.hot_columns:
             # They take their room from the chunk, so the call holds no more than an exact one.
             exact_bytes = fixed + self.rows * per_row
             self.hot_at_once = min(round_up(exact_bytes // 8 // (4 * width) + 1, 128), hot)
-            fixed += 4 * width * self.hot_at_once + 4 * vocab * (_VECTORS + 4 * REPAIRS_AT_ONCE)
-            per_row += self._bytes_of_a_hot_value() * hot
+            fixed += 4 * width * self.hot_at_once + 4 * vocab * (
+                _TO_SORT + 3 * self.vectors + 2 * REPAIRS_AT_ONCE
+            )
+            per_row += self._hot_bytes(hot)
             fewest = min(_FEWEST_ROWS, self.rows, _capacity(budget, fixed, per_row))
-            self._cut(tokens, longest_sequence, max((exact_bytes - fixed) // per_row, fewest))
+            capacity = max((exact_bytes - fixed) // per_row, fewest)
+            self._cut(tokens, longest_sequence, capacity, min(self.most_rows_if_hot, self.most_rows))
+            self.hot_columns = round_up(max(math.ceil(head.grad_vocab * vocab), self.rows), 16)
         self._allocate()
 
-    def _cut(self, tokens: int, longest_sequence: int, capacity: int) -> None:
-        self.chunks = even_chunks(0, tokens, min(capacity, self.most_rows))
+    def _cut(self, tokens: int, longest_sequence: int, capacity: int, most_rows: int) -> None:
+        self.chunks = even_chunks(0, tokens, min(capacity, most_rows))
         if longest_sequence > capacity:
             self.rows = whole_tiles(capacity)
         elif longest_sequence:  # a larger chunk is cheaper than a fourth product
-            self.rows = min(max(longest_sequence, self.most_rows), capacity, tokens)
+            self.rows = min(max(longest_sequence, most_rows), capacity, tokens)
         else:
             self.rows = self.chunks[0].stop if tokens else 1
 
     @abstractmethod
-    def _bytes_of_a_hot_value(self) -> int: ...
+    def _hot_bytes(self, columns: int) -> int:
+        """That `split` takes for each token."""
 
     @abstractmethod
     def _footprint(self) -> tuple[int, int]:
@@ -86,14 +93,14 @@ class Backend(ABC):
         """[rows, V], in the workspace. KEEP uses the last `score`'s logits; RECOMPUTE costs a product."""
 
     @abstractmethod
-    def profile(self, targets: Tensor, scores: Scores, upstream: Upstream) -> Profile:
-        """Of the gradient of the kept logits."""
+    def profile(self, targets: Tensor, scores: Scores, upstream: Upstream, probed: Tensor) -> Profile:
+        """Of the gradient G of the kept logits. `split` follows it, with the same first arguments."""
 
     @abstractmethod
-    def hot_gradient(
-        self, columns: Tensor, targets: Tensor, scores: Scores, upstream: Upstream, size: Tensor
-    ) -> Tensor:
-        """That gradient on some columns. The profile was of `upstream` over `size`."""
+    def split(
+        self, targets: Tensor, scores: Scores, upstream: Upstream, hot: Tensor, projection: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """G on the `hot` columns, and in fp32 G @ `projection`, which is [V, vectors]."""
 
     @staticmethod
     @abstractmethod

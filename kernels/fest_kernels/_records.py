@@ -72,9 +72,9 @@ class Upstream(NamedTuple):
 
 
 class Profile(NamedTuple):
-    """Sums over the gradient G of a chunk's logits, in fp32."""
+    """Of the gradient G of a chunk's logits, in fp32."""
 
-    column_squares: Tensor  # [V], of G^2
-    column_sums: Tensor  # [V], of G
-    column_sizes: Tensor  # [V], of |G|
-    row_sums: Tensor  # [rows], of G
+    squares: Tensor  # [V], each column's sum of G^2
+    sums: Tensor  # [V], of G
+    sizes: Tensor  # [V], of |G|
+    probes: Tensor  # [P, V], the rows that were asked for

@@ -18,6 +18,7 @@ from ._records import IGNORE_INDEX, Profile, Scores, Upstream
 class TorchBackend(Backend):
     default_workspace = 384 * MIB
     most_rows = 1024  # products gain nothing beyond this, and fresh pages are not free
+    most_rows_if_hot, vectors = 512, 16  # fewer tokens have fewer hot columns between them
 
     def _footprint(self) -> tuple[int, int]:
         weight = self.head.weight
@@ -29,8 +30,8 @@ class TorchBackend(Backend):
         scratch = 2 * self._block_rows * row  # the second block holds the soft cap's slope
         return scratch + product_bytes(weight.dtype), row
 
-    def _bytes_of_a_hot_value(self) -> int:
-        return 4 if self.head.weight.is_cpu else 6  # a GPU also has it in the operands' type
+    def _hot_bytes(self, columns: int) -> int:
+        return columns * (4 if self.head.weight.is_cpu else 6)  # a GPU also has them in the operands' type
 
     def _allocate(self) -> None:
         weight = self.head.weight
@@ -64,20 +65,20 @@ class TorchBackend(Backend):
         narrow = self._scratch.flatten().view(hidden.dtype)[: gradient.numel()]
         return narrow.view_as(gradient).copy_(gradient)
 
-    def profile(self, targets: Tensor, scores: Scores, upstream: Upstream) -> Profile:
+    def profile(self, targets: Tensor, scores: Scores, upstream: Upstream, probed: Tensor) -> Profile:
         squares, sums, sizes = self._logits.new_zeros((3, self._logits.shape[1]))
-        row_sums, ones = torch.empty_like(scores.top), self._logits.new_ones(len(self._scratch))
-        for rows, gradient, scratch in self._gradient_blocks(targets, scores, upstream, Pass.KEEP):
-            torch.sum(gradient, 1, out=row_sums[rows])
-            sums.addmv_(gradient.T, ones[: len(scratch)])
-            sizes.addmv_(torch.abs(gradient, out=scratch).T, ones[: len(scratch)])
-            squares.addmv_(scratch.square_().T, ones[: len(scratch)])
-        return Profile(squares, sums, sizes, row_sums)
+        for gradient, scratch in self._gradient_blocks(targets, scores, upstream, Pass.KEEP):
+            ones = scratch.new_ones(len(scratch))
+            sums.addmv_(gradient.T, ones)
+            sizes.addmv_(torch.abs(gradient, out=scratch).T, ones)
+            squares.addmv_(scratch.square_().T, ones)
+        return Profile(squares, sums, sizes, self._logits.index_select(0, probed))
 
-    def hot_gradient(
-        self, columns: Tensor, targets: Tensor, scores: Scores, upstream: Upstream, size: Tensor
-    ) -> Tensor:
-        return self._logits[: len(targets)].gather(1, columns.expand(len(targets), -1)).mul_(size)
+    def split(
+        self, targets: Tensor, scores: Scores, upstream: Upstream, hot: Tensor, projection: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        gradient = self._logits[: len(targets)]
+        return gradient.gather(1, hot.expand(len(gradient), -1)), gradient @ projection
 
     @staticmethod
     def clip(
@@ -94,7 +95,7 @@ class TorchBackend(Backend):
 
     def _gradient_blocks(
         self, targets: Tensor, scores: Scores, upstream: Upstream, kind: Pass
-    ) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         """Turns the logits into their gradient, and yields each block while it is in cache."""
         softcap, temperature = self.head.softcap, self.head.temperature
         # The gradient at a shifted logit s is exp(s) * (base + slope * s), plus `at_target` at the target.
@@ -118,7 +119,7 @@ class TorchBackend(Backend):
             logits.scatter_add_(1, columns[rows], at_target[rows])
             if cap_slope is not None:
                 logits.mul_(cap_slope)
-            yield rows, logits, scratch
+            yield logits, scratch
 
     def _multiply(self, hidden: Tensor) -> None:
         multiply_into(self._logits[: len(hidden)], hidden, self.head.weight.T)

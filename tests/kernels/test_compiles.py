@@ -39,9 +39,7 @@ def launch_sequences(bounds):
         torch.empty(rows, 1536, dtype=torch.bfloat16, device="meta") for rows in (bounds[-1], 151_936)
     )
     inputs = Head(weight, None, None, 1.0), hidden, hidden.new_empty(len(hidden), dtype=torch.int64), bounds
-    sequence_chunks(
-        TritonBackend, *inputs, lambda scores, _: Upstream(*scores[:2]), [True] * 3, None, None
-    )
+    sequence_chunks(TritonBackend, *inputs, lambda scores, _: Upstream(*scores[:2]), [True] * 3, None, None)
 
 
 @pytest.mark.parametrize("arch", [90, 80])

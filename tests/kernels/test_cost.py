@@ -81,9 +81,7 @@ def test_on_a_gpu_the_torch_backend_makes_whole_chunk_products(dtype, monkeypatc
             torch.empty(1024),
         )
     with OperatorCount() as count:
-        grpo_chunks(
-            _torch_backend.TorchBackend, *inputs, (0.2, 0.3, 1, 0), [True] * 3, None, None
-        )
+        grpo_chunks(_torch_backend.TorchBackend, *inputs, (0.2, 0.3, 1, 0), [True] * 3, None, None)
     chunks = 4
     assert [left.numel() * right.shape[1] for left, right in operands] == [256 * weight.numel()] * 3 * chunks
     assert {x.dtype for pair in operands for x in pair} == {dtype}

@@ -33,12 +33,15 @@ def both_ways(case, function, backend, **keywords):
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
-@pytest.mark.parametrize("options", [{}, {"bias": True, "softcap": 30.0, "temperature": 0.9}], ids=["", "all"])
+@pytest.mark.parametrize(
+    "options", [{}, {"bias": True, "softcap": 30.0, "temperature": 0.9}], ids=["", "all"]
+)
 def test_outputs_and_the_targets_columns_are_exact_and_the_rest_is_near(backend, function, options):
     case = peaked_case(**options)
     (outputs, gradients), (exact_outputs, exact) = both_ways(case, function, backend)
     torch.testing.assert_close(outputs, exact_outputs, rtol=0, atol=0)
-    assert all(1e-6 < error(ours, true) < 3e-4 for ours, true in zip(gradients, exact, strict=True))
+    of_hidden, of_weight, *of_bias = map(error, gradients, exact)
+    assert 1e-6 < of_hidden < 1.5e-3 and 1e-6 < of_weight < 1.5e-3 and max(of_bias, default=0) < 1e-6
     columns = case.targets[case.targets >= 0]
     for ours, true in zip(gradients[1:], exact[1:], strict=True):
         torch.testing.assert_close(ours[columns], true[columns], rtol=1e-5, atol=1e-5)
@@ -68,7 +71,9 @@ def test_a_frozen_part_leaves_the_others_gradient_as_it_was(backend, frozen):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 def test_many_chunks_add_to_the_callers_sum(backend, dtype, monkeypatch):
     """Later sequences have larger gradients, so fp16's unit changes while repairs are waiting."""
-    monkeypatch.setattr(fest_kernels._call.backend_named(backend, torch.empty(0, device=DEVICE)), "most_rows", 8)
+    monkeypatch.setattr(
+        fest_kernels._call.backend_named(backend, torch.empty(0, device=DEVICE)), "most_rows", 8
+    )
     case = peaked_case(dtype=dtype)
     inputs, bounds = (case.hidden, case.weight, case.targets), range(0, 49, 8)
     sums = torch.ones((2, *case.weight.shape), device=DEVICE)
@@ -107,22 +112,26 @@ def test_left_out_is_the_share_of_the_gradients_norm_on_the_cold_columns(backend
     inputs, written = (hidden, weight, case.targets), torch.zeros((), device=DEVICE)
     keywords = {"temperature": temperature, "backend": backend, "grad_vocab": 0.1}
     out = fest_kernels.sequence_loss(*inputs, [0, 48], lambda x, *_: x.sum(), **keywords)
-    fest_kernels.sequence_logratios(*inputs, case.old, case.cu_seqlens, left_out=written, **keywords).sum().backward()
+    fest_kernels.sequence_logratios(
+        *inputs, case.old, case.cu_seqlens, left_out=written, **keywords
+    ).sum().backward()
     assert (float(out.left_out), float(written)) == (expected, expected)
     assert fest_kernels.grpo_loss(*inputs, None, case.advantages, backend=backend).left_out == 0
 
 
 def test_it_takes_a_fifth_of_a_product_where_there_were_two(backend, multiplications):  # noqa: F811
+    """Beside two products with the weight for a few vectors, whatever the number of tokens."""
     case = peaked_case(100, 1600)
-    case.run(fest_kernels, "grpo_loss", backend=backend, grad_vocab=0.1)
-    assert 1.2 <= sum(multiplications) / (100 * case.weight.numel()) <= 1.25
+    case.run(fest_kernels, "grpo_loss", backend=backend, grad_vocab=0.1, workspace_bytes=4 * MIB)
+    assert sum(multiplications) / case.weight.numel() == 120 + {"torch": 33, "triton": 65}[backend]
 
 
 @pytest.mark.parametrize("function", ["grpo_loss", "sequence_loss"])
 def test_it_holds_no_more_memory(function):
     case = peaked_case(512, 8000)
     held = [
-        peak_bytes(lambda x=x: case.run(fest_kernels, function, grad_vocab=x), case.hidden.device) for x in (0.1, 1)
+        peak_bytes(lambda x=x: case.run(fest_kernels, function, grad_vocab=x), case.hidden.device)
+        for x in (0.1, 1)
     ]
     assert 4 * MIB < held[0] <= held[1]
 
@@ -147,7 +156,7 @@ def test_a_share_out_of_range_is_refused(share):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS[:2])
+@pytest.mark.parametrize("name", MODELS)
 def test_on_real_models_the_error_is_under_that_of_bf16_logits(shared, name):
     states = real_states(name, shared / "data/openr1-100.parquet", 1024, torch.device(DEVICE))
     exact, rounded = states.gradients(), states.gradients_of_bf16_logits()

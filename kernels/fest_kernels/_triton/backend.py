@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 import triton
-import triton.language as tl
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -13,13 +12,14 @@ from .._backend import MIB, Backend, Pass
 from .._chunks import round_up
 from .._records import Head, Profile, Scores, Upstream
 from . import tiles
-from .kept_kernels import gather_gradient, kept_to_gradient, profile_kept
+from .kept_kernels import kept_to_gradient, profile_kept, split_kept
 from .matrix_kernels import INTERPRETED, recompute_gradient, score_tiles
 from .token_kernels import clip_ratios, merge_tiles, sum_sequences
 
 # Triton specialises a kernel on addresses and strides that 16 divides: ours always are.
 _ALIGNMENT = 16
 _TOKEN_BLOCK = 1024
+_SEGMENTS = 2 if INTERPRETED else 32  # of the vocabulary, so that a short chunk too fills the GPU
 
 if INTERPRETED:  # numpy remarks on the overflows in a tile's padding, which nothing reads
     warnings.filterwarnings("ignore", category=RuntimeWarning, module="triton.runtime.interpreter")
@@ -35,9 +35,16 @@ def check_device(device: torch.device) -> None:
         raise RuntimeError('backend="triton" needs an Ampere GPU or a later one: use backend="torch"')
 
 
+def _places(chosen: Tensor, count: int) -> Tensor:
+    """For each of `count` indices, its place among the `chosen`, or -1."""
+    places = torch.arange(len(chosen), dtype=torch.int32, device=chosen.device)
+    return places.new_full((count,), -1).scatter_(0, chosen, places)
+
+
 class TritonBackend(Backend):
     default_workspace = 1280 * MIB
     most_rows = 4096  # enough to hide the traffic to the fp32 weight gradient
+    most_rows_if_hot, vectors = 4096, 32
 
     def __init__(
         self, head: Head, tokens: int, kind: Pass, workspace_bytes: int | None, longest_sequence: int = 0
@@ -53,8 +60,8 @@ class TritonBackend(Backend):
         summaries = 4 * self._summaries
         return _ALIGNMENT * summaries, summaries + self.head.weight.element_size() * self._padded_vocab
 
-    def _bytes_of_a_hot_value(self) -> int:
-        return self.head.weight.element_size()
+    def _hot_bytes(self, columns: int) -> int:
+        return columns * self.head.weight.element_size() + 4 * self.vectors * (_SEGMENTS + 1)
 
     def _allocate(self) -> None:
         weight = self.head.weight
@@ -106,31 +113,28 @@ class TritonBackend(Backend):
             )
         return self._gradient[:tokens, :vocab]
 
-    def profile(self, targets: Tensor, scores: Scores, upstream: Upstream) -> Profile:
+    def profile(self, targets: Tensor, scores: Scores, upstream: Upstream, probed: Tensor) -> Profile:
         tile, vocab = self._tiles[Pass.KEEP], len(self.head.weight)
-        count, tile_sums = triton.cdiv(vocab, tile.columns), self._tile_summaries[1]  # free since the merge
-        by_column = tile_sums.new_empty((3, self._padded_vocab))
-        profile_kept[(count,)](
-            *by_column,
-            tile_sums,
-            *self._of_kept(targets, scores, upstream),
-            ROWS=tile.rows if INTERPRETED else 2048 // tile.columns,
-            COLUMNS=tile.columns,
-            DTYPE=getattr(tl, str(self._gradient.dtype).removeprefix("torch.")),
-        )
-        squares, sums, sizes = by_column[:, :vocab]
-        return Profile(squares, sums, sizes, tile_sums[:count, : len(targets)].sum(0))
-
-    def hot_gradient(
-        self, columns: Tensor, targets: Tensor, scores: Scores, upstream: Upstream, size: Tensor
-    ) -> Tensor:
-        tile, out = self._tiles[Pass.KEEP], self._gradient.new_empty((len(targets), len(columns)))
-        rows, width = tile[:2] if INTERPRETED else (8, 128)
-        gather_gradient[(triton.cdiv(len(columns), width), triton.cdiv(len(targets), rows))](
-            out, columns, len(columns), *self._of_kept(targets, scores, upstream),
-            ROWS=rows, COLUMNS=width, TILE=tile.columns,
+        out = scores.top.new_empty((3 + len(probed), self._padded_vocab))
+        profile_kept[(triton.cdiv(vocab, tile.columns),)](
+            out, _places(probed, len(targets)), *self._of_kept(targets, scores, upstream),
+            ROWS=tile.rows if INTERPRETED else 2048 // tile.columns, COLUMNS=tile.columns,
         )  # fmt: skip
-        return out
+        return Profile(out[0, :vocab], out[1, :vocab], out[2, :vocab], out[3:, :vocab])
+
+    def split(
+        self, targets: Tensor, scores: Scores, upstream: Upstream, hot: Tensor, projection: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        tokens, tile, weight = len(targets), self._tiles[Pass.KEEP], self.head.weight
+        of_hot = weight.new_empty((tokens, len(hot)))
+        along = projection.new_empty((_SEGMENTS, tokens, self.vectors))
+        rows, columns = tile[:2] if INTERPRETED else (64, 64)
+        split_kept[(_SEGMENTS, triton.cdiv(tokens, rows))](
+            of_hot, along, _places(hot, len(weight)), projection.to(weight.dtype), len(hot), len(weight),
+            *self._of_kept(targets, scores, upstream),
+            ROWS=rows, COLUMNS=columns, TILE=tile.columns, VECTORS=self.vectors, num_warps=8,
+        )  # fmt: skip
+        return of_hot, along.sum(0)
 
     @staticmethod
     def clip(
@@ -179,7 +183,7 @@ class TritonBackend(Backend):
     def _multiply(
         self, kernel: Any, hidden: Tensor, tile: tiles.Tile, *arguments: Any, **keywords: Any
     ) -> None:
-        weight, bias, softcap, temperature = self.head
+        weight, bias, softcap, temperature, _ = self.head
         count = triton.cdiv(len(hidden), tile.rows) * triton.cdiv(len(weight), tile.columns)
         kernel[(min(count, tile.programs * self._gpu.multiprocessors),)](
             self._as_tiles(hidden, tile.rows, tile.depth),

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .matrix_kernels import IMPOSSIBLE, LOG2_E, PER_TOKEN, logit_gradient
+from .matrix_kernels import IMPOSSIBLE, INTERPRETED, LOG2_E, PER_TOKEN, logit_gradient
 
 _VARYING = ["tokens", "logprobs", *PER_TOKEN]
 
@@ -12,7 +12,7 @@ _VARYING = ["tokens", "logprobs", *PER_TOKEN]
 def _gradient_at(
     rows: tl.tensor,
     columns: tl.tensor,
-    tiles: tl.tensor,
+    tile: tl.tensor,
     kept: tl.tensor,
     tile_tops: tl.tensor,
     logprobs: tl.tensor,
@@ -29,14 +29,14 @@ def _gradient_at(
     inverse_temperature: tl.tensor,
     DTYPE: tl.constexpr,
 ) -> tl.tensor:
-    """`tiles` has the tile of each column, or one for them all."""
+    """The columns lie in one tile."""
     live = rows < tokens
     offsets = rows.to(tl.int64)[:, None] * row_stride + columns[None, :]
     shifted = tl.load(kept + offsets, live[:, None], other=0.0).to(tl.float32)
     shifted = tl.where(shifted < IMPOSSIBLE, IMPOSSIBLE, shifted)  # fp16 turned those into -inf
 
     to_log2 = inverse_temperature * LOG2_E
-    tile_top = tl.load(tile_tops + tiles * tile_stride + rows[:, None], live[:, None], other=0.0)
+    tile_top = tl.load(tile_tops + tile * tile_stride + rows[:, None], live[:, None], other=0.0)
     below_top = (tile_top - tl.load(top + rows, live, other=0.0)[:, None]) * to_log2
     log2_top_p = below_top - tl.load(log_sum + rows, live, other=0.0)[:, None] * LOG2_E
     at_target = columns[None, :] == tl.load(targets + rows, live, other=-1).to(tl.int32)[:, None]
@@ -85,10 +85,8 @@ def kept_to_gradient(
 
 @triton.jit(do_not_specialize=_VARYING)
 def profile_kept(
-    column_squares: tl.tensor,
-    column_sums: tl.tensor,
-    column_sizes: tl.tensor,
-    tile_sums: tl.tensor,
+    out: tl.tensor,
+    probe_places: tl.tensor,
     kept: tl.tensor,
     tile_tops: tl.tensor,
     logprobs: tl.tensor,
@@ -105,36 +103,36 @@ def profile_kept(
     inverse_temperature: tl.tensor,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    DTYPE: tl.constexpr,
 ) -> None:
-    """Only reads. A program walks down one tile's columns, so their sums need no atomics.
-
-    Values are rounded as `gather_gradient` rounds them, so that a row's hot ones cancel from its sum.
-    """
+    """`out` gets the fields of `Profile`. A program walks down one tile's columns, so needs no atomics."""
     tile = tl.program_id(0)
     columns = tile * COLUMNS + tl.arange(0, COLUMNS)
     squares = tl.zeros((ROWS, COLUMNS), tl.float32)
-    sums, sizes = tl.zeros_like(squares), tl.zeros_like(squares)
+    sums, sizes = squares, squares
     for first in range(0, tokens, ROWS):
         rows = first + tl.arange(0, ROWS)
         gradient = _gradient_at(
             rows, columns, tile, kept, tile_tops, logprobs, targets, entropy, top, log_sum, of_logprobs,
-            of_entropy, tokens, row_stride, tile_stride, softcap, inverse_temperature, DTYPE,
-        ).to(tl.float32)  # fmt: skip
+            of_entropy, tokens, row_stride, tile_stride, softcap, inverse_temperature, tl.float32,
+        )  # fmt: skip
         squares += gradient * gradient
         sums += gradient
         sizes += tl.abs(gradient)
-        tl.store(tile_sums + tile * tile_stride + rows, tl.sum(gradient, 1), rows < tokens)
-    tl.store(column_squares + columns, tl.sum(squares, 0))
-    tl.store(column_sums + columns, tl.sum(sums, 0))
-    tl.store(column_sizes + columns, tl.sum(sizes, 0))
+        place = tl.load(probe_places + rows, rows < tokens, other=-1)[:, None]
+        tl.store(out + (3 + place) * row_stride + columns[None, :], gradient, place >= 0)
+    tl.store(out + columns, tl.sum(squares, 0))
+    tl.store(out + row_stride + columns, tl.sum(sums, 0))
+    tl.store(out + 2 * row_stride + columns, tl.sum(sizes, 0))
 
 
-@triton.jit(do_not_specialize=_VARYING)
-def gather_gradient(
-    out: tl.tensor,
-    hot: tl.tensor,
-    count: tl.tensor,
+@triton.jit(do_not_specialize=[*_VARYING, "vocab"])
+def split_kept(
+    of_hot: tl.tensor,
+    along: tl.tensor,
+    hot_places: tl.tensor,
+    projection: tl.tensor,
+    hot_count: tl.tensor,
+    vocab: tl.tensor,
     kept: tl.tensor,
     tile_tops: tl.tensor,
     logprobs: tl.tensor,
@@ -152,15 +150,24 @@ def gather_gradient(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
+    VECTORS: tl.constexpr,
 ) -> None:
-    """`hot` is in ascending order, so neighbours share their reads."""
+    """A program walks along some rows in one segment of the vocabulary, and has its own part of `along`."""
+    segment, vectors = tl.program_id(0), tl.arange(0, VECTORS)
     rows = tl.program_id(1) * ROWS + tl.arange(0, ROWS)
-    places = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
-    columns = tl.load(hot + places, places < count, other=0).to(tl.int32)
-    gradient = _gradient_at(
-        rows, columns, (columns // TILE)[None, :],
-        kept, tile_tops, logprobs, targets, entropy, top, log_sum, of_logprobs, of_entropy,
-        tokens, row_stride, tile_stride, softcap, inverse_temperature, out.dtype.element_ty,
-    )  # fmt: skip
-    present = (rows < tokens)[:, None] & (places < count)[None, :]
-    tl.store(out + rows.to(tl.int64)[:, None] * count + places[None, :], gradient, present)
+    live, total = (rows < tokens)[:, None], tl.zeros((ROWS, VECTORS), tl.float32)
+    length = tl.cdiv(vocab, tl.num_programs(0) * COLUMNS) * COLUMNS
+    for first in range(segment * length, tl.minimum((segment + 1) * length, vocab), COLUMNS):
+        columns = first // COLUMNS * COLUMNS + tl.arange(0, COLUMNS)
+        gradient = _gradient_at(
+            rows, columns, first // TILE, kept, tile_tops, logprobs, targets, entropy, top, log_sum,
+            of_logprobs, of_entropy, tokens, row_stride, tile_stride, softcap, inverse_temperature,
+            of_hot.dtype.element_ty,
+        )  # fmt: skip
+        place = tl.load(hot_places + columns, columns < vocab, other=-1)[None, :]
+        tl.store(of_hot + rows.to(tl.int64)[:, None] * hot_count + place, gradient, live & (place >= 0))
+        weights = tl.load(projection + columns[:, None] * VECTORS + vectors, (columns < vocab)[:, None], 0.0)
+        if INTERPRETED:
+            gradient, weights = gradient.to(tl.float32), weights.to(tl.float32)
+        total = tl.dot(gradient, weights, total)
+    tl.store(along + (segment * tokens + rows[:, None]) * VECTORS + vectors, total, live)
