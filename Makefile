@@ -93,6 +93,7 @@ peers: setup
 
 bench: peers
 	$(PYTHON) -m bench.kernels
+	$(PYTHON) -m bench.grad_vocab
 	$(PYTHON) -m bench.step
 	$(PYTHON) -m bench.report
 

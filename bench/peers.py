@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec, module_from_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -55,11 +55,13 @@ def _trl(hidden: Tensor, weight: Tensor, targets: Tensor, entropy: bool) -> Scor
     return ChunkedLogProbFunction.apply(hidden, weight, None, targets, 1.0, chunk, None, 1.0, outputs)[:2]
 
 
-def _cut_cross_entropy(hidden: Tensor, weight: Tensor, targets: Tensor, entropy: bool) -> Scores:
+def _cut_cross_entropy(
+    hidden: Tensor, weight: Tensor, targets: Tensor, entropy: bool, **options: Any
+) -> Scores:
     from cut_cross_entropy import linear_cross_entropy
 
     _require_gpu(hidden)
-    return -linear_cross_entropy(hidden, weight, targets, reduction="none", filter_eps=None), None
+    return -linear_cross_entropy(hidden, weight, targets, reduction="none", **options), None
 
 
 def _verl(hidden: Tensor, weight: Tensor, targets: Tensor, entropy: bool) -> Scores:
@@ -117,8 +119,10 @@ PEERS = {
     "torch chunked": Peer(_torch_chunked, gives_entropy=False),
     "Liger": Peer(_liger),
     "TRL": Peer(_trl),
-    "cut-cross-entropy": Peer(_cut_cross_entropy, gives_entropy=False),
+    "cut-cross-entropy": Peer(partial(_cut_cross_entropy, filter_eps=None), gives_entropy=False),
     "verl": Peer(_verl),
 }
+# Those whose gradient is not meant to be exact. This is Cut Cross-Entropy's default, which skips cold blocks.
+INEXACT = {"cut-cross-entropy, filtered": Peer(_cut_cross_entropy, gives_entropy=False)}
 # What runs where a peer lacks a package. On Hopper, Liger needs liger-kernel[cutedsl].
 FALLBACKS = {"Liger": ("Liger's fallback", Peer(_ligers_fallback))}

@@ -34,20 +34,16 @@ class States(NamedTuple):
         advantages = torch.tensor(_ADVANTAGES)[traces % len(_ADVANTAGES)]
         return cls(hidden, weight, targets.to(hidden.device), advantages.to(hidden.device))
 
+    def to(self, dtype: torch.dtype) -> "States":
+        return self._replace(hidden=self.hidden.to(dtype), weight=self.weight.to(dtype))
+
     def gradients(self, **keywords: Any) -> tuple[Tensor, ...]:
         return self.loss_and_gradients(**keywords)[1]
 
     def loss_and_gradients(self, **keywords: Any) -> tuple[fest_kernels.LossOutput, tuple[Tensor, ...]]:
         leaves = [x.detach().requires_grad_() for x in (self.hidden, self.weight)]
-        out = fest_kernels.grpo_loss(
-            leaves[0],
-            leaves[1],
-            self.targets,
-            None,
-            self.advantages,
-            entropy_scale=ENTROPY_WEIGHT,
-            **keywords,
-        )
+        keywords = {"entropy_scale": ENTROPY_WEIGHT} | keywords
+        out = fest_kernels.grpo_loss(leaves[0], leaves[1], self.targets, None, self.advantages, **keywords)
         return out, torch.autograd.grad(out.loss, leaves)
 
     def gradients_by(self, scores: Callable[[Tensor, Tensor], Scores]) -> tuple[Tensor, ...]:
@@ -92,3 +88,12 @@ def real_states(name: str, traces: Path, tokens: int, device: torch.device) -> S
     ]
     hidden = [model.base_model(torch.tensor([each], device=device)).last_hidden_state[0] for each in ids]
     return States.of(torch.cat(hidden)[:tokens], model.get_output_embeddings().weight.detach())
+
+
+def made_up_states(device: torch.device) -> States:
+    """For timing where no model can be had: a column's chance falls as a power of its rank."""
+    draw = torch.Generator().manual_seed(0)
+    hidden, weight = (torch.randn(rows, 64, generator=draw) for rows in (2048, 49_152))
+    hidden[:, 0], weight = 1, weight / 4
+    weight[:, 0] = -1.8 * torch.arange(1, len(weight) + 1).log()
+    return States.of(hidden.to(device), weight.to(device))

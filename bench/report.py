@@ -56,6 +56,33 @@ _SAMPLING_COLUMNS: Columns = {
     "tokens_a_round": ("tokens a round", ".2f"),
     "standard_error": ("standard error", ".2f"),
 }
+_ERRORS = {"error_of_hidden": ("error of dH", ".3%"), "error_of_weight": ("error of dW", ".3%")}
+_HOT_COLUMNS: dict[str, Columns] = {
+    "seconds": {
+        "name": ("", ""),
+        "ms": ("ms", ",.0f"),
+        "ratio": ("times the matmuls", ".2f"),
+        "least": ("least", ".2f"),
+        "most": ("most", ".2f"),
+        "mib": ("peak MiB", ",.0f"),
+        **_ERRORS,
+    },
+    "model": {
+        "model": ("at its own shape", ""),
+        "name": ("", ""),
+        **_ERRORS,
+        "left_out": ("left out", ".3%"),
+    },
+    "kl/gsm8k": {
+        "name": ("beside the exact run in fp32", ""),
+        "kl/gsm8k": ("KL on GSM8K", ".1e"),
+        "kl/traces": ("KL on R1's traces", ".1e"),
+        "change/gsm8k": ("RMS change of all log-probs, GSM8K", ".3f"),
+        "change/traces": ("the same, traces", ".3f"),
+        "left_out": ("most left out", ".3%"),
+        "last_share": ("last share", ""),
+    },
+}
 
 
 def kernel_tables(path: Path) -> str:
@@ -100,6 +127,44 @@ def plot_kernels(path: Path) -> None:
     time.set(xlabel="tokens", ylabel="ms", ylim=0)
     memory.set(xlabel="tokens", ylabel="peak MiB beyond the inputs", ylim=0)
     time.legend(fontsize="small")
+    figure.savefig(path.with_suffix(".png"), dpi=100)
+
+
+def grad_vocab_tables(path: Path) -> str:
+    record = json.loads(path.read_text())
+    for row in record["rows"]:
+        row |= {"ms": 1000 * row["seconds"]} if "seconds" in row else {}
+        row |= {"mib": row["peak_bytes"] / _MIB} if "peak_bytes" in row else {}
+    if "steps" in record:
+        about = f"training {record['model']} for {record['steps']} steps"
+    else:
+        about = "{}, T = {:,}, H = {:,}, V = {:,}".format(record["dtype"], *record["shape"])
+        about += f", states of {record['states']}"
+    parts = [f"### {record['hardware']}: {about}", _versions(record)]
+    for key, columns in _HOT_COLUMNS.items():
+        parts += _table([row for row in record["rows"] if key in row], columns)
+    return "\n\n".join([*parts, *_not_run(record)])
+
+
+def plot_grad_vocab(path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    record = json.loads(path.read_text())
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    axes, rows = figure.subplots(), [row for row in record["rows"] if "peak_bytes" in row]
+    for row in rows:
+        error = max(row["error_of_hidden"], row["error_of_weight"], 1e-7)
+        spread = [[row["ratio"] - row["least"]], [row["most"] - row["ratio"]]]
+        marker = "o" if row["name"].startswith("grad_vocab") else "s"
+        axes.errorbar(row["ratio"], error, xerr=spread, marker=marker, label=row["name"])
+    for row in [row for row in record["rows"] if row["name"] == "bf16 logits"][:1]:
+        axes.axhline(row["error_of_hidden"], color="grey", linestyle="--", label="bf16 logits")
+    axes.axvline(1, color="grey", linewidth=0.5)
+    axes.set(xlabel="time, over that of the three matmuls", xlim=0, yscale="log")
+    axes.set(
+        ylabel="relative error of dH or dW, the larger", title=f"{record['hardware']}, {record['dtype']}"
+    )
+    figure.legend(loc="outside right", fontsize="small")
     figure.savefig(path.with_suffix(".png"), dpi=100)
 
 
@@ -170,9 +235,9 @@ def page_with_results() -> str:
     steps = [step_tables(path) for path in sorted(RESULTS.glob("step-*.json"))]
     sampling = [sampling_tables(path) for path in sorted(RESULTS.glob("sampling-*.json"))]
     opening = "# Results\n\nFrom `python -m bench.report`, by [these methods](../../docs/benchmarks.md)."
-    return (
-        "\n\n".join([opening, "## Kernels", *kernels, "## A step", *steps, "## Sampling", *sampling]) + "\n"
-    )
+    hot = [grad_vocab_tables(path) for path in sorted(RESULTS.glob("*grad_vocab-*.json"))]
+    sections = ["## Kernels", *kernels, "## grad_vocab", *hot, "## A step", *steps, "## Sampling", *sampling]
+    return "\n\n".join([opening, *sections]) + "\n"
 
 
 if __name__ == "__main__":

@@ -40,6 +40,7 @@ _OF_THE_TRAINER = _tests_in("trainer", "not compile and not slow")  # some of th
 PARTS = {
     "step": Part("bench.step", _OF_THE_TRAINER),
     "kernels": Part("bench.kernels", _OF_KERNELS),
+    "grad_vocab": Part("bench.grad_vocab"),
     "sampling": Part("bench.sampling"),
     "sweep": Part("bench.sweep"),
     "step-tests": Part(tests=_OF_THE_TRAINER),
@@ -144,7 +145,13 @@ def main() -> int:
     options = parser.parse_args()
     if strange := set(options.parts) - PARTS.keys():
         parser.error(f"PART={min(strange)} is none of {', '.join(PARTS)}")
-    names = options.parts or ["step", "kernels", "sampling", *["vllm-tests"] * bool(find_spec("vllm"))]
+    names = options.parts or [
+        "step",
+        "kernels",
+        "grad_vocab",
+        "sampling",
+        *["vllm-tests"] * bool(find_spec("vllm")),
+    ]
     minutes = dict.fromkeys(names, options.minutes) | {"sampling": options.sampling_minutes}
     options.out.mkdir(parents=True, exist_ok=True)
     return int(not run({name: PARTS[name] for name in names}, options.out, minutes))
