@@ -31,18 +31,31 @@ class Trace:
 
     def __init__(self, prompt: list[int], response: list[int], response_mask: bytes = b"") -> None:
         """`response_mask` has a 0 for each token that the policy did not write, and a 1 for the others."""
-        assert len(response_mask) in (0, len(response))
-        self.ids = array("i", prompt) + array("i", response)
-        self.loss_mask = bytes(len(prompt)) + (response_mask or b"\1" * len(response))
-        self.token_count = self.loss_mask.count(1)
+        self.ids, self.loss_mask, self.token_count = array("i", prompt), bytes(len(prompt)), 0
         # The same ids, to be read: rebuilding these lists for the grader and the log would cost each step.
-        self.prompt, self.response = prompt, response
+        self._prompt, self._response = prompt, list[int]()
+        self.extend(response, response_mask)
         self.old_logprobs: Tensor | None = None  # None: the weights have not moved since it was sampled
         self.ref_logprobs: Tensor | None = None
 
     def __len__(self) -> int:
         """The tokens that pass through the model: the last one is only ever a target."""
         return len(self.ids) - 1
+
+    @property
+    def prompt(self) -> list[int]:
+        return self._prompt
+
+    @property
+    def response(self) -> list[int]:
+        return self._response
+
+    def extend(self, ids: list[int], mask: bytes = b"") -> None:
+        assert len(mask) in (0, len(ids))
+        self.ids.fromlist(ids)
+        self._response = self._response + ids
+        self.loss_mask += mask or b"\1" * len(ids)
+        self.token_count = self.loss_mask.count(1)
 
     def truncated(self, response_tokens: int) -> Trace:
         mask = self.loss_mask[len(self.prompt) :]

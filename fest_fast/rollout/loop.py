@@ -118,7 +118,8 @@ class SamplingLoop:
             return False
         elif str(output.finish_reason) != "length":
             raise RunError(f"the engine gave up on a response ({output.finish_reason})")
-        rollout.response, rollout.cut_off = ids[:length], not length  # a step may go past the stop
+        rollout.extend(ids[len(rollout.response) : length])  # a step may go past the stop
+        rollout.cut_off = not length
         if request.logprobs is not None:
             rollout.engine_logprobs = torch.from_numpy(np.array(request.logprobs[:length], np.float32))
         return True

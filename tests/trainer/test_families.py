@@ -176,6 +176,7 @@ def test_what_cannot_be_exact_is_refused_before_its_weights_are_read(
     workshop, tmp_path, capsys, family, changes, cause
 ):
     AutoConfig.for_model(family, num_hidden_layers=1, **changes).save_pretrained(tmp_path / "model")
+    tiny_tokenizer().save_pretrained(tmp_path / "model")
     assert cause in workshop.refusal(capsys, f"--model.path {tmp_path / 'model'}")
 
 

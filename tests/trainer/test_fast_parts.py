@@ -126,8 +126,7 @@ def test_a_gpu_gets_the_best_parts_that_are_installed(monkeypatch, installed, ex
     recipe = auto.resolve(Recipe(), paper_config(), NAMED["h100"])
     assert (recipe.model.attention, recipe.model.layers, recipe.rollout.engine) == expected
     assert (recipe.model.dtype, recipe.model.kernels, recipe.model.preflight) == ("bfloat16", "triton", True)
-    left = {key for key, value in recipe.values().items() if value == "auto"}
-    assert left == {"reward.special_tokens", "checkpoint.background"}  # by the run's folder, and free memory
+    assert "auto" not in recipe.values().values()
 
 
 @pytest.mark.parametrize(
