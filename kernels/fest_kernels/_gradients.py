@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ._backend import Backend, Pass
+from ._pages import large_empty
 from ._products import multiply_into
 from ._records import Scores, Upstream
 
@@ -26,7 +27,7 @@ class Gradients(NamedTuple):
     def empty(hidden: Tensor, weight: Tensor, wanted: Sequence[bool]) -> "Gradients":
         return Gradients(
             hidden.new_empty(hidden.shape if wanted[0] else (0,)),
-            weight.new_empty(weight.shape if wanted[1] else (0,), dtype=torch.float32),
+            large_empty(weight, weight.shape if wanted[1] else (0,)),
             weight.new_empty(weight.shape[0] if wanted[2] else 0, dtype=torch.float32),
             weight.new_ones(1, dtype=torch.float32),
             weight.new_zeros((), dtype=torch.float32),

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ._backend import MIB, Backend, Pass
+from ._pages import large_empty
 from ._products import multiply_into, product_bytes
 from ._records import IGNORE_INDEX, Profile, Scores, Upstream
 
@@ -35,7 +36,7 @@ class TorchBackend(Backend):
 
     def _allocate(self) -> None:
         weight = self.head.weight
-        self._logits = weight.new_empty((self.rows, len(weight)), dtype=torch.float32)
+        self._logits = large_empty(weight, (self.rows, len(weight)))
         self._scratch = weight.new_empty((min(self.rows, self._block_rows), len(weight)), dtype=torch.float32)
 
     def score(self, hidden: Tensor, targets: Tensor, out: Scores, kind: Pass) -> None:
