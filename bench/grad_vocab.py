@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .memory import peak_bytes
-from .peers import INEXACT, PEERS
+from .peers import INEXACT, PEERS, Peer, Scores
 from .real_states import MODELS, States, made_up_states, real_states
 from .record import RESULTS, Record, reason
 from .report import grad_vocab_tables, plot_grad_vocab
@@ -48,8 +48,10 @@ def speed(states: States, peers: list[str], rounds: int) -> list[dict[str, Any]]
     exact[False] = in_fp32.gradients(backend="torch", entropy_scale=0.0)
     ways = {f"grad_vocab {x}": (partial(states.gradients, grad_vocab=x), True) for x in _SHARES}
     for name in peers:
-        scores = partial(_PEERS[name].scores, targets=states.targets, entropy=_PEERS[name].gives_entropy)
-        ways[name] = partial(states.gradients_by, scores), _PEERS[name].gives_entropy
+        ways[name] = (
+            partial(states.gradients_by, partial(_by_peer, _PEERS[name], states.targets)),
+            _PEERS[name].gives_entropy,
+        )
     works: dict[str, Callable[[], object]] = {"matmuls alone": _matmuls(states)}
     rows: dict[str, dict[str, Any]] = {"matmuls alone": {}}
     for name, (work, entropy) in ways.items():
@@ -70,6 +72,10 @@ def speed(states: States, peers: list[str], rounds: int) -> list[dict[str, Any]]
             "most": max(ratios),
         }
     return [{"name": name, **row} for name, row in rows.items()]
+
+
+def _by_peer(peer: Peer, targets: Tensor, hidden: Tensor, weight: Tensor) -> Scores:
+    return peer.scores(hidden, weight, targets, peer.gives_entropy)
 
 
 def _matmuls(states: States) -> Callable[[], None]:

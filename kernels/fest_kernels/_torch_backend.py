@@ -19,7 +19,7 @@ from ._records import IGNORE_INDEX, Profile, Scores, Upstream
 class TorchBackend(Backend):
     default_workspace = 384 * MIB
     most_rows = 1024  # products gain nothing beyond this, and fresh pages are not free
-    most_rows_if_hot, vectors = 512, 16  # fewer tokens have fewer hot columns between them
+    most_rows_if_hot, vectors = 512, 24  # fewer tokens have fewer hot columns between them
 
     def _footprint(self) -> tuple[int, int]:
         weight = self.head.weight

@@ -123,7 +123,7 @@ def test_it_takes_a_fifth_of_a_product_where_there_were_two(backend, multiplicat
     """Beside two products with the weight for a few vectors, whatever the number of tokens."""
     case = peaked_case(100, 1600)
     case.run(fest_kernels, "grpo_loss", backend=backend, grad_vocab=0.1, workspace_bytes=4 * MIB)
-    assert sum(multiplications) / case.weight.numel() == 120 + {"torch": 33, "triton": 65}[backend]
+    assert sum(multiplications) / case.weight.numel() == 120 + {"torch": 49, "triton": 65}[backend]
 
 
 @pytest.mark.parametrize("function", ["grpo_loss", "sequence_loss"])
