@@ -17,10 +17,8 @@ _SCHEMA = pa.schema(
     {
         "ids": _IDS,
         "demo": _IDS,
-        "answer": _TEXT,
-        "full_answer": _TEXT,
         "question": _TEXT,
-        "choices": pa.list_(_TEXT),
+        "gold": _TEXT,  # as JSON, which holds half a surrogate pair where UTF-8 cannot
         "row": pa.large_binary(),
     }
 )
@@ -70,13 +68,14 @@ def _batches(rows: Iterator[dict[str, Any]]) -> Iterator[pa.RecordBatch]:
 
 
 def _cells(prompt: Prompt) -> dict[str, Any]:
-    return vars(prompt) | {"demo": prompt.demo and prompt.demo.response}
+    gold = json.dumps([prompt.answer, prompt.full_answer, prompt.choices])
+    return vars(prompt) | {"demo": prompt.demo and prompt.demo.response, "gold": gold}
 
 
 def _prompt(cells: dict[str, Any]) -> Prompt:
-    cells["demo"] = Trace(cells["ids"], cells["demo"]) if cells["demo"] else None
-    cells["choices"] = tuple(cells["choices"])
-    return Prompt(**cells)
+    ids, (answer, full_answer, choices) = cells["ids"], json.loads(cells["gold"])
+    demo = Trace(ids, cells["demo"]) if cells["demo"] else None
+    return Prompt(ids, answer, demo, tuple(choices), cells["row"], full_answer, cells["question"])
 
 
 def _as_json(pickled: bytes) -> bytes:

@@ -66,6 +66,14 @@ def each_source(sources: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def may_be_gone(sources: Sources) -> bool:
+    """Whether none of them is here to be read. Only trying tells that of a dataset on the hub."""
+    names = [sources] if isinstance(sources, str) else sources
+    return not any(
+        isinstance(name, Named) or os.path.lexists(name) or glob.glob(name, recursive=True) for name in names
+    )
+
+
 def source_name(path: str | Path) -> str:
     """A short name for a benchmark: the file's without its extensions, or the dataset's."""
     if isinstance(path, Named):

@@ -21,7 +21,7 @@ from .demos import demo_faults
 from .examples import Example, Reading, joined, read_source, require_named
 from .overlap import shared_problems
 from .prompt_table import PromptTable
-from .sources import each_source, source_name
+from .sources import each_source, may_be_gone, source_name
 from .stops import shortened_demos
 from .tokens import Codec
 
@@ -66,7 +66,8 @@ class Selection:
     has_every_row: bool = False  # among the problems
 
     def about(self) -> dict[str, Any]:
-        return {"summary": self.summary, "fingerprint": self.fingerprint, "files": self.files}
+        lasting = [line for line in self.summary if not line.startswith("warning:")]
+        return {"summary": lasting, "fingerprint": self.fingerprint, "files": self.files}
 
 
 class Streams:
@@ -123,14 +124,16 @@ def select(
             raise InputError("data.problems names no source")
         files = {x: read_source(x, data, grader.reads_rows) for x in dict.fromkeys(chain(*paths.values()))}
     except InputError as error:
-        if not own or own.files != names:
+        if not own or own.files != names or not all(map(may_be_gone, sources)):
             raise
-        return replace(own, summary=[*own.summary, f"the run goes on with its own copy of the data: {error}"])
+        return replace(
+            own, summary=[*own.summary, f"warning: the run goes on with its own copy of the data: {error}"]
+        )
     readings = {_shown(each): joined([files[path] for path in paths[each]]) for each in paths}
     read = json.dumps([codec.identity(), *(readings[name].digest for name in names)])
     rows = hashlib.sha256(read.encode()).hexdigest()
     if own and own.fingerprint["sources"] == rows:
-        return own
+        return replace(own, files=names)
     evaluated = set[Conversation]().union(
         *(shared_problems(file.examples, benchmarks) for file in files.values())
     )

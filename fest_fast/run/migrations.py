@@ -1,6 +1,7 @@
 """What run folders of earlier releases lack, or hold and should not. They are never rewritten to be read."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from safetensors import safe_open
 
 from ..data.files import read_rows
 from ..data.sources import locate
-from ..data.streams import Streams
+from ..data.streams import Selection, Streams
 from ..recipe.values import read_toml
 
 # What runs from before these settings did. For any other, it was what the default does.
@@ -62,12 +63,20 @@ def evaluation_settings(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[
     return {"prompts": wanted.get("prompts")} | stored | {"grader": grader_of(stored)}
 
 
-def trained_on_its_evaluations(
-    manifest: dict[str, Any], stored: Callable[[], dict[str, Any]], files: Sequence[str]
-) -> bool:
-    """Releases did not keep these files' problems out of training, so none is left to be kept apart."""
-    is_older = bool(manifest) and "sources" not in manifest
-    return is_older and [*map(locate, stored().get("eval.files", ()))] == [*files]
+def with_its_evaluations(
+    manifest: dict[str, Any],
+    stored: Callable[[], dict[str, Any]],
+    files: Sequence[str],
+    select_all: Callable[[], Selection],
+) -> Selection | None:
+    """Releases did not keep the problems of `eval.files` out of training. A run with no others goes on."""
+    if not manifest or [*map(locate, stored().get("eval.files", ()))] != [*files]:
+        return None
+    selection = select_all()
+    if "sources" in manifest and manifest["data"] != selection.fingerprint["data"]:
+        return None
+    warning = "warning: this run is evaluated on problems that it has always trained on"
+    return replace(selection, summary=[*selection.summary, warning])
 
 
 def had_other_problems(rollouts: dict[int, Path], manifest: dict[str, Any], streams: Streams) -> bool:

@@ -25,13 +25,17 @@ def keep_prompts(
     return []
 
 
-def own_prompts(run: RunFolder, settings: dict[str, Any], held_out: Collection[str]) -> Selection | None:
-    """If it has begun, and chose them by these settings with at least these problems kept out."""
+def own_prompts(
+    run: RunFolder, settings: dict[str, Any], held_out: set[str], for_a_branch: bool
+) -> Selection | None:
+    """If it chose them by these settings, without these problems. A resumed run may have kept more out."""
     if not (run.has_begun() and run.prompts.exists()):
         return None
     try:
         about = read_about(run.prompts)
-        if about["settings"] != json.loads(json.dumps(settings)) or set(held_out) - set(about["held_out"]):
+        kept_out = set(about["held_out"])
+        is_held_out = held_out == kept_out if for_a_branch else held_out <= kept_out
+        if not is_held_out or about["settings"] != json.loads(json.dumps(settings)):
             return None
         prompts = read_prompts(run.prompts)
         problems = PromptTable(islice(prompts, about["problems"]))

@@ -29,6 +29,7 @@ class Inputs:
     device: Device
     base: str  # the folder or hub name that the tokenizer came from
     streams: Streams
+    held_out: set[str]  # the ids of the problems that were kept out of them
     prompts_are_kept: bool  # in the run's folder already
     reward: dict[str, str]  # what a checkpoint knows the grader by
     reward_has_changed: bool  # since the newest checkpoint
@@ -44,7 +45,7 @@ class Inputs:
         lines = folder.begin(self.recipe, asked, done)
         keep_base(folder, self.base, task.config, self.recipe)
         if not self.prompts_are_kept:
-            lines += keep_prompts(folder, self.streams.selection, _selected_by(task), task.held_out())
+            lines += keep_prompts(folder, self.streams.selection, _selected_by(task), self.held_out)
         return lines
 
 
@@ -66,16 +67,18 @@ def read_inputs(asked: Recipe, ranks: Ranks, stack: ExitStack) -> Inputs:
     require_same_run(task.recipe)
     branch = Branch.of(parent, task.recipe) if parent else None
 
-    own = own_prompts(earlier, _selected_by(task), task.held_out())
-    selection = _select(task, own, folder, manifest)
+    own = own_prompts(earlier, _selected_by(task), task.held_out(), for_a_branch=bool(parent))
+    selection, held_out = _select(task, own, folder, manifest)
     streams = Streams(selection, task.recipe)
     if migrations.had_other_problems(folder.rollout_files(), manifest, streams):
         raise other_data(folder.checkpoint(manifest["step"]))
-    is_kept = not parent and own is not None and selection.problems is own.problems
+    is_kept = (
+        not parent and own is not None and (selection.problems, selection.files) == (own.problems, own.files)
+    )
     reward = {"grader": todays_grader(asked.reward.function), "reward_code": task.grader.code}
     before = reward | manifest | {"grader": migrations.grader_of(manifest, asked.reward.function)}
     has_changed = bool(manifest) and any(before[key] != reward[key] for key in reward)
-    return Inputs(task, device, base, streams, is_kept, reward, has_changed, branch)
+    return Inputs(task, device, base, streams, held_out, is_kept, reward, has_changed, branch)
 
 
 def require_same_run(recipe: Recipe) -> None:
@@ -84,23 +87,27 @@ def require_same_run(recipe: Recipe) -> None:
 
 
 def _selected_by(task: Task) -> dict[str, Any]:
-    """All that decides the prompts, but for the files' content and the tokenizer."""
+    """All that decides the prompts, but for the files' content and the run's own tokenizer."""
     recipe, method = task.recipe, find_method(task.recipe.method)
     return {
         "data": asdict(replace(recipe.data, problems="", demos="")),
+        "template": task.codec.tokenizer.chat_template,
         "demos": [recipe.seed, recipe.rollout.max_tokens, recipe.rollout.stop],
         "reward": [recipe.reward.function, recipe.reward.right_at, task.grader.reads_rows],
         "method": [method.uses_problems, method.uses_demos],
     }
 
 
-def _select(task: Task, own: Selection | None, folder: RunFolder, manifest: dict[str, Any]) -> Selection:
+def _select(
+    task: Task, own: Selection | None, folder: RunFolder, manifest: dict[str, Any]
+) -> tuple[Selection, set[str]]:
+    """With the ids of the problems that are kept out."""
     recipe, method = task.recipe, find_method(task.recipe.method)
     read = partial(select, recipe, task.codec, task.grader, method.uses_demos, method.uses_problems, own=own)
     try:
-        return read(task.suite.benchmarks() if task.suite else ())
+        return read(task.suite.benchmarks() if task.suite else ()), task.held_out()
     except AllEvaluated:
-        if not migrations.trained_on_its_evaluations(manifest, folder.settings, recipe.eval.files):
+        whole = migrations.with_its_evaluations(manifest, folder.settings, recipe.eval.files, read)
+        if not whole:
             raise
-    warning = "warning: this run is evaluated on problems that it has always trained on"
-    return replace(selection := read(), summary=[*selection.summary, warning])
+    return whole, set()

@@ -206,3 +206,14 @@ def test_a_released_runs_folder_resumes(tmp_path, monkeypatch, capsys, version):
         assert main(["train", f"{run}/recipe.toml", "--steps", steps]) == 0
         assert f"resuming after step {int(steps) - 1}" in capsys.readouterr().out
     assert_replays(run)
+
+
+def test_a_released_run_goes_on_training_on_its_evaluations_but_no_branch_does(tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(RELEASED.parents[2])
+    monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "released"))
+    train = ["train", "a9ca6c5/recipe.toml", "--steps"]
+    for steps in ("3", "4"):
+        assert main([*train, steps]) == 0
+        assert "problems that it has always trained on" in capsys.readouterr().out
+    assert main([*train, "5", "--start_from", "a9ca6c5", "--out", "branch"]) == 2
+    assert "leaves none to train on" in capsys.readouterr().err

@@ -109,6 +109,22 @@ def test_a_run_and_its_branch_outlive_their_data_and_template_files(workshop, ca
     )
 
 
+def test_its_own_prompts_never_stand_in_for_others(workshop, capsys):
+    (template := workshop.folder / "own.jinja").write_text(TEMPLATE)
+    data, flags = workshop.folder / "data.jsonl", f"--method grpo --data.template {template}"
+    data.write_text(rows := data.read_text() + json.dumps({"problem": "say", "answer": "3\ud83d"}) + "\n")
+    workshop.held_out.write_text(rows.partition("\n")[0])
+    run = workshop.train(flags, f"--steps 1 --eval.files {workshop.held_out} --eval.samples 1")
+    assert "10 problems from" in capsys.readouterr().out
+    workshop.train(flags, f"--steps 2 --start_from {run}", out="branch")
+    assert "11 problems from" in capsys.readouterr().out
+    data.write_text(rows + "{")
+    assert "row 12" in workshop.refusal(capsys, flags, f"--start_from {run} --out other")
+    data.unlink()
+    template.write_text(TEMPLATE + " so")
+    assert "no such file" in workshop.refusal(capsys, flags)
+
+
 def test_a_resume_tokenises_no_problem_again(workshop, unbroken, monkeypatch, capsys):
     whole, run = unbroken(), workshop.train("--steps 1")
     with monkeypatch.context() as patch:
