@@ -1,4 +1,4 @@
-"""Error against time for each `grad_vocab` and each peer, on real hidden states: python -m bench.grad_vocab"""
+"""Error against time for each `grad_vocab` and each peer, on real states: python -m bench.grad_vocab"""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""Whether `model.grad_vocab` harms training, beside bf16 and another seed: python -m bench.grad_vocab_training
+"""Whether `grad_vocab` harms training, beside bf16 and another seed: python -m bench.grad_vocab_training
 
 The exact run samples. Each arm with its seed trains on the same rollouts, so only the arithmetic differs.
 """
@@ -7,7 +7,7 @@ import argparse
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,6 +16,7 @@ from unittest.mock import patch
 import pyarrow.parquet as pq
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import fest_fast
@@ -31,6 +32,7 @@ _ARMS: dict[str, dict[str, Any]] = {
     "bf16": {"model.dtype": "bfloat16"},
     "another seed": {"seed": 1},
 }
+_PRODUCTS = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default, torch.ops.aten.bmm.default)
 _FLAGS = {
     "model.dtype": "float32",
     "data.max_prompt_tokens": 96,
@@ -43,6 +45,15 @@ _FLAGS = {
     "checkpoint.every": 0,
     "log.tensorboard": False,
 }
+
+
+class _ProductsInFp32(TorchDispatchMode):
+    """bf16 products as a GPU makes them, summed in fp32 and then rounded. A CPU's own are slow."""
+
+    def __torch_dispatch__(self, operator: Any, types: Any, given: Any = (), keywords: Any = None) -> Any:
+        if operator in _PRODUCTS and given[0].dtype == torch.bfloat16 and given[0].is_cpu:
+            return operator(*(x.float() for x in given), **keywords or {}).bfloat16()
+        return operator(*given, **keywords or {})
 
 
 def _sampling_once() -> AbstractContextManager[Any]:
@@ -69,7 +80,7 @@ def _sampling_once() -> AbstractContextManager[Any]:
 
 
 def _held_out(data: Path) -> dict[str, list[list[int]]]:
-    """GSM8K's test problems in the chat template, which are like the demos; and R1's traces, which are not."""
+    """GSM8K's test problems as chats, which are like the demos; and R1's traces, which are not."""
     tokenizer = AutoTokenizer.from_pretrained(MODELS[0])
     rows = [json.loads(line) for line in (data / "eval/gsm8k.jsonl").read_text().splitlines()[:6]]
     chats = [
@@ -106,7 +117,8 @@ def main(arguments: list[str] | None = None) -> None:
     with TemporaryDirectory() as folder, _sampling_once():
 
         def train(name: str, changes: dict[str, Any]) -> fest_fast.Run:
-            return fest_fast.train("quickstart", flags | changes | {"out": f"{folder}/{name}"})
+            with _ProductsInFp32() if name == "bf16" else nullcontext():
+                return fest_fast.train("quickstart", flags | changes | {"out": f"{folder}/{name}"})
 
         exact = dict(_logprobs(train("exact", {}).path / "final", texts))
         for name, changes in [("before training", None), *_ARMS.items()]:

@@ -164,7 +164,7 @@ def plot_grad_vocab(path: Path) -> None:
     axes.set(
         ylabel="relative error of dH or dW, the larger", title=f"{record['hardware']}, {record['dtype']}"
     )
-    figure.legend(loc="outside right", fontsize="small")
+    figure.legend(loc="outside right upper", fontsize="small")
     figure.savefig(path.with_suffix(".png"), dpi=100)
 
 

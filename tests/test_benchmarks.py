@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench import kernels, peers, report, step, sweep
+from bench import grad_vocab, kernels, peers, report, step, sweep
 from bench.kernel_tasks import Job, real_lengths
 from bench.record import Record
 from bench.timing import default_device
@@ -39,6 +39,15 @@ def test_peers_do_the_same_job_on_sequences_of_uneven_lengths(task):
     with torch.compiler.set_stance("force_eager"):
         rows = kernels.measure(job, 1, ["torch", "Liger's loss"])
     assert [row.get("not_run") for row in rows] == [None] * (3 if task == "SFT" else 4)
+
+
+def test_the_benchmark_of_grad_vocab_says_when_its_states_are_made_up(tmp_path, capsys):
+    shape = ["--shape", "256", "64", "8000", "--rounds", "1", "--peers", "torch"]
+    grad_vocab.main(["--out", str(tmp_path), "--models", *shape])
+    (path,) = tmp_path.glob("grad_vocab-*.json")
+    rows = {row["name"]: row["error_of_weight"] for row in json.loads(path.read_text())["rows"][1:]}
+    assert rows["grad_vocab 0.2"] < rows["grad_vocab 0.05"] < 0.01 and rows["torch"] < 0.03
+    assert "made-up" in capsys.readouterr().out and path.with_suffix(".png").exists()
 
 
 def test_the_real_lengths_fill_the_tokens_in_pairs():

@@ -20,7 +20,7 @@ class GradVocab:
         self._squares: list[Tensor] = []  # for each call of a kernel: of what it left out, and of the whole
 
     def watch(self, hidden: Tensor, left_out: Tensor | float) -> None:
-        """A call counts by the size of its gradient, so one with the entropy bonus alone counts for little."""
+        """A call counts by the size of its gradient, so the entropy bonus alone counts for little."""
         if self.share < 1 and hidden.requires_grad:
             hidden.register_hook(partial(self._note, left_out))
 

@@ -1,4 +1,4 @@
-"""A micro-batch's log-probs or loss, by one call of a kernel. Each loss makes three products at most."""
+"""A micro-batch's log-probs or loss, by one call of a kernel."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

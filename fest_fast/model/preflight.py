@@ -16,7 +16,6 @@ from ..records import Prompt, Trace
 from . import liger_layers
 from .attention import ATTENTION
 from .family_check import traits_of
-from .grad_vocab import MOST_LEFT_OUT
 from .head import Head
 from .loading import layer_settings
 from .packing import micro_batches
@@ -70,24 +69,27 @@ def check_grad_vocab(policy: Policy, prompts: Sequence[Prompt]) -> str:
     """Beside the exact path, on the model's own hidden states for these demos, or else these prompts."""
     traces = [x.demo or Trace(x.ids[:1], x.ids[1:] or x.ids) for x in prompts]
     left_out, errors = policy.shrinking_to_fit(partial(policy.inspect_head, traces, _errors_of_grad_vocab))
+    off = " and ".join(
+        f"{error:.2%} for the {part}" for part, error in zip(("hidden states", "head"), errors, strict=False)
+    )
     found = (
-        f"model.grad_vocab leaves out {left_out:.2%} of the first prompts' gradient; that of the hidden "
-        f"states is off by {errors[0]:.2%}, and the head's by {errors[1]:.2%}"
+        f"model.grad_vocab leaves out {left_out:.2%} of the first prompts' gradient, which is off by {off}"
     )
     # Where much is left out, the share widens. An error that this does not explain is a kernel's fault.
-    if left_out <= MOST_LEFT_OUT and not max(errors) <= _TOLERANCE[torch.bfloat16]:
+    if not all(error <= max(_TOLERANCE[torch.bfloat16], 10 * left_out) for error in errors):
         raise RunError(f"{found}: set model.grad_vocab = 1 to turn it off")
     return found
 
 
 @torch.enable_grad()
 def _errors_of_grad_vocab(head: Head) -> tuple[float, list[float]]:
-    hidden, weight = (x.detach().requires_grad_() for x in (head.hidden[:_REAL_TOKENS], head.weight))
+    hidden = head.hidden[:_REAL_TOKENS].detach().requires_grad_()
+    weight = head.weight.detach().requires_grad_(head.weight.requires_grad)
     inputs = hidden, weight, head.targets[:_REAL_TOKENS], None, hidden.new_ones(len(hidden))
     gradients = []
     for share in (1.0, head.grad_vocab.share):
         out = fest_kernels.grpo_loss(*inputs, grad_vocab=share, **head.options)
-        gradients.append(torch.autograd.grad(out.loss, (hidden, weight)))
+        gradients.append(torch.autograd.grad(out.loss, [x for x in (hidden, weight) if x.requires_grad]))
     each = zip(*gradients, strict=True)
     return float(out.left_out), [float(ours.sub_(exact).norm() / exact.norm()) for exact, ours in each]
 

@@ -138,9 +138,10 @@ class Learner:
         while grad_vocab.share < 1 and (left_out := grad_vocab.left_out(self.ranks)) > MOST_LEFT_OUT:
             grad_vocab.widen()
             self._say(
-                f"model.grad_vocab left out {left_out:.2%} of an update's gradient, over {MOST_LEFT_OUT:.2%}: "
+                f"model.grad_vocab left out {left_out:.2%} of a gradient, over {MOST_LEFT_OUT:.2%}: "
                 f"the update is made again, and the run goes on, with {grad_vocab.share:g}"
             )
+            del result  # it may hold a whole gradient
             result = self.policy.shrinking_to_fit(from_nothing)
         if self.recipe.model.grad_vocab < 1:
             self.meter.values["grad_vocab"] = grad_vocab.share

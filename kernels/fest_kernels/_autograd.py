@@ -26,8 +26,7 @@ def loss_output(
     loss, logprobs, entropy, *gradients, left_out = results
     loss, _ = _KnownGradients.apply(loss, hidden, weight, bias, gradients, wanted, weight_grad is not None)
     output = LossOutput(loss, logprobs, entropy)
-    if grad_vocab < 1:
-        output.left_out = left_out
+    output.left_out = left_out if grad_vocab < 1 else 0.0
     return output
 
 

@@ -55,6 +55,8 @@ class Backend(ABC):
                 _TO_SORT + 3 * self.vectors + 2 * REPAIRS_AT_ONCE
             )
             per_row += self._hot_bytes(hot)
+            if budget < fixed + per_row:
+                raise ValueError(f"workspace_bytes is {budget}, too little for a grad_vocab under 1")
             fewest = min(_FEWEST_ROWS, self.rows, _capacity(budget, fixed, per_row))
             capacity = max((exact_bytes - fixed) // per_row, fewest)
             self._cut(tokens, longest_sequence, capacity, min(self.most_rows_if_hot, self.most_rows))

@@ -102,7 +102,7 @@ class _HotColumnSums(GradientSums):
         return hot, sketch.div_(torch.linalg.vector_norm(sketch, torch.inf, 1, True).clamp_(min=_TINY))
 
     def _projection(self, sketch: Tensor, hot: Tensor) -> tuple[Tensor, Tensor]:
-        """Orthonormal directions of the hidden space; and for each cold column, its weight along them, and 1."""
+        """Orthonormal directions; and for each cold column, its weight along them, and 1."""
         weight = self._weight
         directions = sketch.new_zeros((self._worker.vectors, weight.shape[1]))
         projection = sketch.new_zeros((len(weight), len(directions)))

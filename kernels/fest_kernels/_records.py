@@ -1,5 +1,6 @@
 """The small records that pass between the functions and the backends."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -23,7 +24,8 @@ class LossOutput(_Scored):
     """What `grpo_loss` and `sequence_loss` return. Only `loss` carries gradient."""
 
     # The norm of the logits' gradient on the columns that `grad_vocab` left out, over its whole norm.
-    left_out: Tensor | float = 0.0
+    # It is no field of the tuple, so a copy by `_replace` does not know it.
+    left_out: Tensor | float = math.nan
 
 
 GRPOOutput = LossOutput

@@ -50,7 +50,7 @@ def test_every_configuration_builds_well(arch, dtype, bias, softcap):
     with compiling_for(arch) as kernels:
         launch_everything(dtype=dtype, bias=bias, softcap=softcap)
     builds = [Build.of(kernel) for kernel in kernels]
-    assert len(builds) == 9
+    assert len(builds) == 10
     assert [fault for build in builds for fault in build.faults(arch)] == []
     for build in builds:
         if build.name in MATRIX_KERNELS:

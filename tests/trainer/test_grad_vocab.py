@@ -28,7 +28,7 @@ def test_a_peaked_model_keeps_its_share_and_gets_the_exact_gradients_norm(worksh
     model = with_rare_tokens(workshop.folder, 9)
     result = workshop.launch(FLAGS, model, more, ranks=2 if more else 1, CUDA_VISIBLE_DEVICES="")
     assert result.returncode == 0, result.stderr
-    assert "hidden states is off by 0.0" in result.stdout and "made again" not in result.stdout
+    assert "which is off by 0.0" in result.stdout and "made again" not in result.stdout
     lines = json_lines(workshop.folder / "run/metrics.jsonl")
     assert all(x["grad_vocab"] == 0.1 and 0 < min(x["left_out"]) < 1e-3 for x in lines)
     if not more:
@@ -48,8 +48,9 @@ def test_a_flat_model_widens_until_it_is_exact_and_a_resume_goes_on_from_there(w
     assert "made again" not in capsys.readouterr().out
 
 
-def test_a_wrong_kernel_stops_the_run_before_step_1(workshop, capsys, monkeypatch):
+@pytest.mark.parametrize(("rarity", "factor"), [(9, 0.9), (0, 0.3), (9, float("nan"))])
+def test_a_wrong_kernel_stops_the_run_before_step_1(workshop, capsys, monkeypatch, rarity, factor):
     split = TorchBackend.split
-    monkeypatch.setattr(TorchBackend, "split", lambda *given: [0.9 * part for part in split(*given)])
-    flags = FLAGS, with_rare_tokens(workshop.folder, 9), "--model.kernels torch"
+    monkeypatch.setattr(TorchBackend, "split", lambda *given: [factor * part for part in split(*given)])
+    flags = FLAGS, with_rare_tokens(workshop.folder, rarity), "--model.kernels torch"
     assert "set model.grad_vocab = 1" in workshop.refusal(capsys, *flags, status=1)

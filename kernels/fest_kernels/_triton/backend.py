@@ -12,7 +12,7 @@ from .._backend import MIB, Backend, Pass
 from .._chunks import round_up
 from .._records import Head, Profile, Scores, Upstream
 from . import tiles
-from .kept_kernels import kept_to_gradient, profile_kept, split_kept
+from .kept_kernels import gather_kept, kept_to_gradient, profile_kept, project_kept
 from .matrix_kernels import INTERPRETED, recompute_gradient, score_tiles
 from .token_kernels import clip_ratios, merge_tiles, sum_sequences
 
@@ -33,12 +33,6 @@ def check_device(device: torch.device) -> None:
         )
     if tiles.gpu_of(device).arch < 80:
         raise RuntimeError('backend="triton" needs an Ampere GPU or a later one: use backend="torch"')
-
-
-def _places(chosen: Tensor, count: int) -> Tensor:
-    """For each of `count` indices, its place among the `chosen`, or -1."""
-    places = torch.arange(len(chosen), dtype=torch.int32, device=chosen.device)
-    return places.new_full((count,), -1).scatter_(0, chosen, places)
 
 
 class TritonBackend(Backend):
@@ -116,8 +110,10 @@ class TritonBackend(Backend):
     def profile(self, targets: Tensor, scores: Scores, upstream: Upstream, probed: Tensor) -> Profile:
         tile, vocab = self._tiles[Pass.KEEP], len(self.head.weight)
         out = scores.top.new_empty((3 + len(probed), self._padded_vocab))
+        places = torch.arange(len(probed), dtype=torch.int32, device=probed.device)
+        places = places.new_full((len(targets),), -1).scatter_(0, probed, places)  # of each row, in `out`
         profile_kept[(triton.cdiv(vocab, tile.columns),)](
-            out, _places(probed, len(targets)), *self._of_kept(targets, scores, upstream),
+            out, places, *self._of_kept(targets, scores, upstream),
             ROWS=tile.rows if INTERPRETED else 2048 // tile.columns, COLUMNS=tile.columns,
         )  # fmt: skip
         return Profile(out[0, :vocab], out[1, :vocab], out[2, :vocab], out[3:, :vocab])
@@ -128,10 +124,14 @@ class TritonBackend(Backend):
         tokens, tile, weight = len(targets), self._tiles[Pass.KEEP], self.head.weight
         of_hot = weight.new_empty((tokens, len(hot)))
         along = projection.new_empty((_SEGMENTS, tokens, self.vectors))
+        of_kept = self._of_kept(targets, scores, upstream)
+        rows, columns = tile[:2] if INTERPRETED else (8, 128)
+        gather_kept[(triton.cdiv(len(hot), columns), triton.cdiv(tokens, rows))](
+            of_hot, hot, len(hot), *of_kept, ROWS=rows, COLUMNS=columns, TILE=tile.columns
+        )
         rows, columns = tile[:2] if INTERPRETED else (64, 64)
-        split_kept[(_SEGMENTS, triton.cdiv(tokens, rows))](
-            of_hot, along, _places(hot, len(weight)), projection.to(weight.dtype), len(hot), len(weight),
-            *self._of_kept(targets, scores, upstream),
+        project_kept[(_SEGMENTS, triton.cdiv(tokens, rows))](
+            along, projection.to(weight.dtype), len(weight), *of_kept,
             ROWS=rows, COLUMNS=columns, TILE=tile.columns, VECTORS=self.vectors, num_warps=8,
         )  # fmt: skip
         return of_hot, along.sum(0)

@@ -12,7 +12,7 @@ _VARYING = ["tokens", "logprobs", *PER_TOKEN]
 def _gradient_at(
     rows: tl.tensor,
     columns: tl.tensor,
-    tile: tl.tensor,
+    tiles: tl.tensor,
     kept: tl.tensor,
     tile_tops: tl.tensor,
     logprobs: tl.tensor,
@@ -29,14 +29,14 @@ def _gradient_at(
     inverse_temperature: tl.tensor,
     DTYPE: tl.constexpr,
 ) -> tl.tensor:
-    """The columns lie in one tile."""
+    """`tiles` has the tile of each column, or one for them all."""
     live = rows < tokens
     offsets = rows.to(tl.int64)[:, None] * row_stride + columns[None, :]
     shifted = tl.load(kept + offsets, live[:, None], other=0.0).to(tl.float32)
     shifted = tl.where(shifted < IMPOSSIBLE, IMPOSSIBLE, shifted)  # fp16 turned those into -inf
 
     to_log2 = inverse_temperature * LOG2_E
-    tile_top = tl.load(tile_tops + tile * tile_stride + rows[:, None], live[:, None], other=0.0)
+    tile_top = tl.load(tile_tops + tiles * tile_stride + rows[:, None], live[:, None], other=0.0)
     below_top = (tile_top - tl.load(top + rows, live, other=0.0)[:, None]) * to_log2
     log2_top_p = below_top - tl.load(log_sum + rows, live, other=0.0)[:, None] * LOG2_E
     at_target = columns[None, :] == tl.load(targets + rows, live, other=-1).to(tl.int32)[:, None]
@@ -126,12 +126,9 @@ def profile_kept(
 
 
 @triton.jit(do_not_specialize=[*_VARYING, "vocab"])
-def split_kept(
-    of_hot: tl.tensor,
+def project_kept(
     along: tl.tensor,
-    hot_places: tl.tensor,
     projection: tl.tensor,
-    hot_count: tl.tensor,
     vocab: tl.tensor,
     kept: tl.tensor,
     tile_tops: tl.tensor,
@@ -162,12 +159,49 @@ def split_kept(
         gradient = _gradient_at(
             rows, columns, first // TILE, kept, tile_tops, logprobs, targets, entropy, top, log_sum,
             of_logprobs, of_entropy, tokens, row_stride, tile_stride, softcap, inverse_temperature,
-            of_hot.dtype.element_ty,
+            projection.dtype.element_ty,
         )  # fmt: skip
-        place = tl.load(hot_places + columns, columns < vocab, other=-1)[None, :]
-        tl.store(of_hot + rows.to(tl.int64)[:, None] * hot_count + place, gradient, live & (place >= 0))
         weights = tl.load(projection + columns[:, None] * VECTORS + vectors, (columns < vocab)[:, None], 0.0)
         if INTERPRETED:
             gradient, weights = gradient.to(tl.float32), weights.to(tl.float32)
-        total = tl.dot(gradient, weights, total)
+        if weights.dtype == tl.float32:
+            total = tl.dot(gradient, weights, total, input_precision="tf32x3")
+        else:
+            total = tl.dot(gradient, weights, total)
     tl.store(along + (segment * tokens + rows[:, None]) * VECTORS + vectors, total, live)
+
+
+@triton.jit(do_not_specialize=_VARYING)
+def gather_kept(
+    out: tl.tensor,
+    hot: tl.tensor,
+    count: tl.tensor,
+    kept: tl.tensor,
+    tile_tops: tl.tensor,
+    logprobs: tl.tensor,
+    targets: tl.tensor,
+    entropy: tl.tensor,
+    top: tl.tensor,
+    log_sum: tl.tensor,
+    of_logprobs: tl.tensor,
+    of_entropy: tl.tensor,
+    tokens: tl.tensor,
+    row_stride: tl.tensor,
+    tile_stride: tl.tensor,
+    softcap: tl.tensor | None,
+    inverse_temperature: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """`hot` ascends, so neighbours share their reads. In `project_kept` this would triple the loop."""
+    rows = tl.program_id(1) * ROWS + tl.arange(0, ROWS)
+    places = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
+    columns = tl.load(hot + places, places < count, other=0).to(tl.int32)
+    gradient = _gradient_at(
+        rows, columns, (columns // TILE)[None, :], kept, tile_tops, logprobs, targets, entropy, top, log_sum,
+        of_logprobs, of_entropy, tokens, row_stride, tile_stride, softcap, inverse_temperature,
+        out.dtype.element_ty,
+    )  # fmt: skip
+    present = (rows < tokens)[:, None] & (places < count)[None, :]
+    tl.store(out + rows.to(tl.int64)[:, None] * count + places[None, :], gradient, present)
