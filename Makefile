@@ -34,8 +34,9 @@ lint: setup
 	$(PYTHON) -m mypy
 	.venv/bin/lint-imports --no-cache
 
+# A third process fills the time that runs spend waiting for their workers and the disk.
 test: setup
-	$(PYTEST)
+	$(PYTEST) --numprocesses 3
 
 test-slow: setup .venv-transformers-4/.ready
 	$(PYTEST) -m slow

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..distributed.ranks import Ranks
 from ..records import Saved, State
 
-# Of the logits' gradient's norm. The hidden states' gradient is off by 2 to 4 times as much.
+# Of the logits' gradient's norm. The hidden states' gradient is off by up to 4 times as much.
 MOST_LEFT_OUT = 0.0015
 _WIDEST = 0.5  # beyond this, the exact path is faster
 

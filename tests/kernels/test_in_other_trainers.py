@@ -43,7 +43,7 @@ def test_a_second_derivative_is_an_error_when_compiled(function):
     case = make_case()
     leaves = case.leaves()
     _, scalar = torch.compile(type(case).forward, backend="aot_eager")(case, fest_kernels, function, *leaves)
-    with pytest.raises(RuntimeError, match=r"double backward|create_graph"):
+    with pytest.raises(RuntimeError, match=r"double backward|create_graph|no second derivative"):
         (gradient,) = torch.autograd.grad(scalar, leaves[0], create_graph=True)
         (scalar + gradient.square().sum()).backward()
 
