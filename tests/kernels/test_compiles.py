@@ -29,7 +29,7 @@ def launch_everything(
     head = Head(weight, torch.empty(vocab, device="meta") if bias else None, softcap, 1.0)
     for kind in Pass:
         run_pass(kind, head, tokens, limit)
-    run_pass(Pass.KEEP, head._replace(grad_vocab=0.1), tokens, limit and 20 * limit)
+    run_pass(Pass.KEEP, head._replace(grad_vocab=0.1), tokens, limit and 70 * limit)
     boundaries = torch.empty(3, dtype=torch.int64, device="meta")
     TritonBackend.sequence_sums(torch.empty(tokens, device="meta"), boundaries)
 

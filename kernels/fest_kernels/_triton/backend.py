@@ -129,7 +129,7 @@ class TritonBackend(Backend):
         gather_kept[(triton.cdiv(len(hot), columns), triton.cdiv(tokens, rows))](
             of_hot, hot, len(hot), *of_kept, ROWS=rows, COLUMNS=columns, TILE=tile.columns
         )
-        rows, columns = tile[:2] if INTERPRETED else (64, 64)
+        rows, columns = tile[:2] if INTERPRETED else (64, 128 // weight.element_size())
         project_kept[(_SEGMENTS, triton.cdiv(tokens, rows))](
             along, projection.to(weight.dtype), len(weight), *of_kept,
             ROWS=rows, COLUMNS=columns, TILE=tile.columns, VECTORS=self.vectors, num_warps=8,
