@@ -16,6 +16,8 @@ _QUOTING = 'put a cell that has a separator, a quote or a line break in quotes, 
 _TOTAL = re.compile(r"(?i:(?:grand |sub)?totals?|summe|gesamt|合计|总计)[\W\d]*")  # and then only figures
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _REWRITTEN = re.compile(rf"\d\d?-{_MONTH}|{_MONTH}-\d\d|#(?:NAME\?|VALUE!|REF!|DIV/0!|NUM!)")
+_AMOUNT = r"\d+(?:\.\d+)?|\d{1,3}(?:,\d{3})+\.\d+"  # not 1,250, since (1,250) is a pair
+_ACCOUNTING = re.compile(rf"\(({_AMOUNT})\)|({_AMOUNT})-")
 _THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL_COMMA = re.compile(r"-?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+")
 _DECIMAL_POINT = re.compile(rf"(?!{_THOUSANDS_OR_DECIMALS.pattern}$)-?\d*\.\d+")
@@ -62,6 +64,9 @@ def require_unchanged(gold: str, may_have_decimal_comma: bool) -> None:
     """Refuses a gold that a spreadsheet has rewritten, since what it was is lost."""
     if _REWRITTEN.fullmatch(gold):
         cause = "looks like a spreadsheet's date or error: format the column as text, and type it again"
+    elif found := _ACCOUNTING.fullmatch(gold):
+        amount = found[1] or found[2]
+        cause = f"may be a spreadsheet's negative: write {quoted('-' + amount)} or {quoted(amount)}"
     elif may_have_decimal_comma and _THOUSANDS_OR_DECIMALS.fullmatch(gold):
         whole = quoted(re.sub("[.,]", "", gold))
         cause = f"may have thousands or decimals: write {whole}, or save with commas and decimal points"

@@ -138,6 +138,8 @@ BAD = [
     ("rows.csv", "problem;answer\na;7\nb;2,5\n", "row 3: .*write '2.5' or '2, 5'"),
     ("rows.csv", "problem;answer\na;7\nb;1,250\n", "row 3: .*thousands or decimals: write '1250'"),
     ("rows.csv", "problem;answer\na;7\nb;12.345\n", "row 3: .*thousands or decimals: write '12345'"),
+    ("rows.csv", HEADER + "a,(3),\n", "row 2: .*spreadsheet's negative: write '-3' or '3'"),
+    ("rows.csv", HEADER + "a,2.5-,\n", "row 2: .*spreadsheet's negative: write '-2.5' or '2.5'"),
     ("rows.csv", HEADER + "a,2-Jan,\n", "row 2: the answer '2-Jan' looks like a spreadsheet's date"),
     ("rows.csv", HEADER + "[{'role': 'user'...,1,\n", "row 2: .*neither JSON nor Python"),
     ("rows.parquet", "PAR1 and no more", "damaged parquet"),
