@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from . import checkpoint_files as files
 from .atomic import discard
 from .fingerprint import Fingerprint, require_same_data, require_same_model
 from .folder import RunFolder
+
+Reader = Callable[[Path, dict[str, torch.Tensor]], None]
 
 
 def newest_manifest(folder: RunFolder) -> dict[str, Any]:
@@ -52,24 +55,25 @@ def newest_whole(
     return {}
 
 
-def load_parts(path: Path, parts: Sequence[Stateful], device: torch.device) -> None:
-    def read_into(tensors: dict[str, torch.Tensor]) -> None:
-        """A second AdamW that a branch's parent did not have starts from nothing."""
-        held = files.tensor_names(path)
-        files.read_tensors(
-            path, {k: x for k, x in tensors.items() if k in held or not k.startswith("extra_")}
-        )
-
+def load_parts(
+    path: Path, parts: Sequence[Stateful], device: torch.device, read: Reader = files.read_tensors
+) -> None:
     def file(name: str) -> dict[str, Any]:
         return load_file(path / name) if (path / name).exists() else {}
 
     if not path.is_dir():
         raise InputError(f"a rank cannot find {path}: every node must see the same run folder")
     try:
-        saved = Saved(read_into, file, files.read_manifest(path), device)
+        saved = Saved(partial(read, path), file, files.read_manifest(path), device)
         for part in parts:
             part.load_state_dict(saved)
     except (files.Damaged, OSError, SafetensorError) as error:
         raise InputError(
             f"{path} cannot be loaded ({first_line(error)}): move it away to resume from the one before"
         ) from None
+
+
+def read_for_a_branch(path: Path, tensors: dict[str, torch.Tensor]) -> None:
+    """A second AdamW that the parent's method did not have starts from nothing."""
+    held = files.tensor_names(path)
+    files.read_tensors(path, {k: x for k, x in tensors.items() if k in held or not k.startswith("extra_")})

@@ -9,9 +9,10 @@ from ..methods.state import MethodState
 from ..records import State, Stateful
 from ..rollout.history import History
 from ..run.branch import Branch
+from ..run.checkpoint_files import read_tensors
 from ..run.fingerprint import SET_BY_THE_RECIPE, Fingerprint, require_same_model
 from ..run.folder import RunFolder
-from ..run.resume import load_parts, newest_whole
+from ..run.resume import Reader, load_parts, newest_whole, read_for_a_branch
 from .inputs import Inputs
 from .learner import Learner
 
@@ -51,13 +52,13 @@ class TrainerState:
         require_same_model(parent.path, manifest, self.fingerprint, SET_BY_THE_RECIPE)
         changed = branch.changed + (["the data"] if manifest["data"] != self.fingerprint["data"] else [])
         with parent.verified() as files:
-            self._load(files, with_method=not changed)
+            self._load(files, with_method=not changed, read=read_for_a_branch)
         afresh = f"; the method's state starts afresh, since {', '.join(changed)} changed"
         return f"starting from {parent.path}{afresh if changed else ''}"
 
-    def _load(self, checkpoint: Path, with_method: bool) -> None:
+    def _load(self, checkpoint: Path, with_method: bool, read: Reader = read_tensors) -> None:
         learner = self.learner
-        load_parts(checkpoint, self._lasting(), learner.ranks.device)
+        load_parts(checkpoint, self._lasting(), learner.ranks.device, read)
         if with_method:
             load_parts(checkpoint, self._of_the_method(), learner.ranks.device)
         else:

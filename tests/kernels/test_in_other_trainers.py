@@ -43,7 +43,9 @@ def test_a_second_derivative_is_an_error_when_compiled(function):
     case = make_case()
     leaves = case.leaves()
     _, scalar = torch.compile(type(case).forward, backend="aot_eager")(case, fest_kernels, function, *leaves)
-    with pytest.raises(RuntimeError, match=r"double backward|create_graph|no second derivative"):
+    # `sequence_loss` runs outside the graph, so its error is ours and not the compiler's.
+    cause = "no second derivative" if function == "sequence_loss" else r"double backward|create_graph"
+    with pytest.raises(RuntimeError, match=cause):
         (gradient,) = torch.autograd.grad(scalar, leaves[0], create_graph=True)
         (scalar + gradient.square().sum()).backward()
 
