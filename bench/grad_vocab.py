@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .kernel_tasks import matmuls_alone
 from .memory import peak_bytes
 from .peers import INEXACT, PEERS, Peer, Scores
 from .real_states import MODELS, States, made_up_states, real_states
@@ -52,7 +53,8 @@ def speed(states: States, peers: list[str], rounds: int) -> list[dict[str, Any]]
             partial(states.gradients_by, partial(_by_peer, _PEERS[name], states.targets)),
             _PEERS[name].gives_entropy,
         )
-    works: dict[str, Callable[[], object]] = {"matmuls alone": _matmuls(states)}
+    works: dict[str, Callable[[], object]] = {"matmuls alone": matmuls_alone(states.hidden, states.weight, 3)}
+    works["matmuls alone"]()
     rows: dict[str, dict[str, Any]] = {"matmuls alone": {}}
     for name, (work, entropy) in ways.items():
         try:
@@ -76,19 +78,6 @@ def speed(states: States, peers: list[str], rounds: int) -> list[dict[str, Any]]
 
 def _by_peer(peer: Peer, targets: Tensor, hidden: Tensor, weight: Tensor) -> Scores:
     return peer.scores(hidden, weight, targets, peer.gives_entropy)
-
-
-def _matmuls(states: States) -> Callable[[], None]:
-    hidden, weight = states.hidden, states.weight
-    logits, of_hidden, of_weight = hidden @ weight.T, torch.empty_like(hidden), torch.empty_like(weight)
-
-    def multiply() -> None:
-        torch.mm(hidden, weight.T, out=logits)
-        torch.mm(logits, weight, out=of_hidden)
-        torch.mm(logits.T, hidden, out=of_weight)
-
-    multiply()
-    return multiply
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -44,6 +44,19 @@ def real_lengths(tokens: int) -> list[int]:
     return lengths
 
 
+def matmuls_alone(hidden: Tensor, weight: Tensor, count: int) -> Callable[[], None]:
+    """A task's products with nothing between them, into memory that is already there."""
+    logits, of_hidden, of_weight = hidden @ weight.T, torch.empty_like(hidden), torch.empty_like(weight)
+    forward = (hidden, weight.T, logits)
+    products = [forward, (logits, weight, of_hidden), (logits.T, hidden, of_weight), forward]
+
+    def multiply() -> None:
+        for left, right, out in products[:count]:
+            torch.mm(left, right, out=out)
+
+    return multiply
+
+
 class Job:
     """Each way of doing it returns what it computed, so that answers can be compared."""
 
@@ -107,17 +120,7 @@ class Job:
         )
 
     def matmuls_alone(self) -> Callable[[], None]:
-        """The same products with nothing between them, into memory that is already there."""
-        hidden, weight = self.hidden.detach(), self.weight.detach()
-        logits, of_hidden, of_weight = hidden @ weight.T, torch.empty_like(hidden), torch.empty_like(weight)
-        forward = (hidden, weight.T, logits)
-        products = [forward, (logits, weight, of_hidden), (logits.T, hidden, of_weight), forward]
-
-        def multiply() -> None:
-            for left, right, out in products[: TASKS[self.task]]:
-                torch.mm(left, right, out=out)
-
-        return multiply
+        return matmuls_alone(self.hidden.detach(), self.weight.detach(), TASKS[self.task])
 
     def gradient_bytes(self) -> int:
         """The gradients, and the fp32 sum of the weight's where that is not the gradient itself."""

@@ -42,10 +42,12 @@ class Backend(ABC):
             budget = min(budget, max(_SCORING_WORKSPACE, fixed + per_row))
         else:
             per_row += 4 * head.weight.shape[1]  # hidden's gradient is staged in fp32
-        self._cut(tokens, longest_sequence, _capacity(budget, fixed, per_row), self.most_rows)
+        if budget < fixed + per_row:
+            raise ValueError(f"workspace_bytes is {budget}, but one token needs {fixed + per_row}")
+        self._cut(tokens, longest_sequence, (budget - fixed) // per_row, self.most_rows)
 
         vocab, width = head.weight.shape
-        hot = round_up(max(math.ceil(head.grad_vocab * vocab), self.rows), 16)  # room for every target
+        hot = self._columns_to_keep()
         self.hot_columns = hot if kind is Pass.KEEP and hot < vocab and tokens else 0  # 0: all are exact
         if self.hot_columns:
             # They take their room from the chunk, so the call holds no more than an exact one.
@@ -57,11 +59,15 @@ class Backend(ABC):
             per_row += self._hot_bytes(hot)
             if budget < fixed + per_row:
                 raise ValueError(f"workspace_bytes is {budget}, too little for a grad_vocab under 1")
-            fewest = min(_FEWEST_ROWS, self.rows, _capacity(budget, fixed, per_row))
+            fewest = min(_FEWEST_ROWS, self.rows, (budget - fixed) // per_row)
             capacity = max((exact_bytes - fixed) // per_row, fewest)
             self._cut(tokens, longest_sequence, capacity, min(self.most_rows_if_hot, self.most_rows))
-            self.hot_columns = round_up(max(math.ceil(head.grad_vocab * vocab), self.rows), 16)
+            self.hot_columns = self._columns_to_keep()
         self._allocate()
+
+    def _columns_to_keep(self) -> int:
+        """With room for every target of a chunk."""
+        return round_up(max(math.ceil(self.head.grad_vocab * len(self.head.weight)), self.rows), 16)
 
     def _cut(self, tokens: int, longest_sequence: int, capacity: int, most_rows: int) -> None:
         self.chunks = even_chunks(0, tokens, min(capacity, most_rows))
@@ -120,9 +126,3 @@ class Backend(ABC):
     def readable(matrix: Tensor) -> Tensor:
         """`matrix`, copied if this backend cannot read its layout."""
         return matrix
-
-
-def _capacity(budget: int, fixed: int, per_row: int) -> int:
-    if budget < fixed + per_row:
-        raise ValueError(f"workspace_bytes is {budget}, but one token needs {fixed + per_row}")
-    return (budget - fixed) // per_row
