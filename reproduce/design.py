@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from fest_fast.methods import Method
+from fest_fast.methods.refusals import READ_BY
+from fest_fast.methods.registry import METHODS
+
 Settings = dict[str, Any]  # by recipe key
 
 SHOTS = 16  # the paper's 128, at an eighth
@@ -16,6 +20,12 @@ class Arm:
     method: str
     tuned_as: str
     changes: Settings = field(default_factory=dict)
+
+    def point(self, tuned: Settings) -> Settings:
+        """Without a setting of `tuned_as` that this method would not read, and so refuses."""
+        method = METHODS[self.method]
+        read = {key: x for key, x in tuned.items() if issubclass(method, READ_BY.get(key, Method))}
+        return read | self.changes
 
 
 _METHODS = (

@@ -58,9 +58,7 @@ class Experiment:
 
     def compare(self, tuning: dict[str, Any]) -> dict[str, Any]:
         base = self._check_base(self._prepare())
-        points = {
-            arm.name: tuning["methods"][arm.tuned_as]["chosen"] | arm.changes for arm in self.design.arms
-        }
+        points = {arm.name: arm.point(tuning["methods"][arm.tuned_as]["chosen"]) for arm in self.design.arms}
         runs = {
             (arm.name, seed): self._reported_run(arm, points[arm.name], seed)
             for seed in self.design.seeds

@@ -65,6 +65,7 @@ class Suite:
             group_size=settings.samples,
             temperature=settings.temperature,
             max_tokens=settings.max_tokens,
+            cut_loops=False,  # a score is the model's, however it was trained
             batch_size=max(int(rollout.batch_size * room), 1),
         )
         grader, asked = todays_grader(recipe.reward.function), _asked(recipe)

@@ -61,6 +61,9 @@ class Method:
     def on_demos(self, part: Part, tally: Tally) -> None:
         """The method's own term."""
 
+    def after_update(self, tally: Tally) -> None:
+        """With what all ranks tallied in one of a step's updates. It may change `state`."""
+
     def after_step(self, step: Step, tally: Tally) -> None:
         """Every rank sees the whole step here, so this is the place to change `state`."""
 

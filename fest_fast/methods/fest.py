@@ -5,10 +5,13 @@
     FEST-GRPO = L_I + mean over pairs of w * NLL(demo) + PG(A = -w) - e * Ent(their rollouts)
     FEST-DPO  = L_I + c * mean over pairs of -log sigmoid(z)        - e * Ent(their rollouts)
 
+With `loss.w_baseline`, A = b - w, where b is the last update's mean of w.
+
 Source: arXiv 2605.15012.
 Departures from the authors' code: entropy is a mean over the update, and demo tokens get no entropy bonus.
 """
 
+import math
 from collections import defaultdict
 
 import torch
@@ -68,7 +71,13 @@ class FestGRPO(Fest):
         z = beta * pairs.margins
         w = torch.sigmoid(-z).detach()
         weighted_nll = pairs.likelihood_loss(w / (pairs.demo_lengths * part.rollout_count))
-        return weighted_nll + self.policy_scale(part) * pairs.policy_loss(-w)
+        b = self.state.get("b", 0.5) if self.recipe.loss.w_baseline else 0
+        return weighted_nll + self.policy_scale(part) * pairs.policy_loss(b - w)
+
+    def after_update(self, tally: Tally) -> None:
+        # This update's own mean would depend on the rollouts that it weighs, and so bias the gradient.
+        if self.recipe.loss.w_baseline and math.isfinite(w := tally.summary()["w"]):
+            self.state["b"] = w
 
 
 class FestDPO(Fest):

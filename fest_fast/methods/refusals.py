@@ -8,7 +8,7 @@ from ..recipe.schema import Recipe
 from ..recipe.values import as_toml
 from .base import Method
 from .chord import ChordPhi
-from .fest import Fest, FestDPO, FestGRPOFixed
+from .fest import Fest, FestDPO, FestGRPO, FestGRPOFixed
 from .grpo import GRPO, GRPOG
 from .hpt import HPT
 from .registry import METHODS, find_method
@@ -25,6 +25,7 @@ _OF_ANY_POLICY_GRADIENT = (
 )  # fmt: skip
 READ_BY: dict[str, tuple[type[Method], ...]] = {
     "loss.betas": (Fest,),
+    "loss.w_baseline": (FestGRPO,),
     "loss.dpo_coef": (FestDPO,),
     "loss.demo_coef": (HPT, ChordPhi, SRFT, FestGRPOFixed),
     "loss.refresh_every": (SPIN,),
@@ -68,6 +69,8 @@ def _why_idle(key: str, recipe: Recipe) -> str:
         return ""
     if key == "loss.importance_cap" and method.demo_rollouts == "trained":
         return f"weighs only the policy gradient, and would do nothing to {name}'s term on the demo prompts"
+    if key == "loss.w_baseline" and method.demo_rollouts != "reinforced":
+        return f"applies to the policy gradient on the demo prompts, which {name} does not have"
     if key == "loss.clip_low" and recipe.loss.objective == "cispo":
         return 'does nothing with loss.objective = "cispo", whose ratio has no floor'
     if key == "loss.entropy_coef" and not method.uses_problems and method.demo_rollouts == "none":

@@ -14,14 +14,28 @@ from ..progress import progress
 from ..recipe.schema import RolloutSettings
 from ..records import Rollout
 from .engine import Engine, Output, Request
-
-_Running = dict[str, tuple[Request, Rollout, int]]  # by name: a request, its rollout, and its group's place
+from .repetition import STRIDE, Repetition
 
 
 class GroupRequest(NamedTuple):
     prompt: list[int]
     logprob_tokens: int = 0  # the engine's log-probs are wanted for at least so many of a response's first
     drafts: Sequence[np.ndarray] = ()  # earlier responses to this prompt, for speculation
+
+
+@dataclass
+class _Response:
+    """One that is being sampled. It may take several requests in turn."""
+
+    request: Request
+    rollout: Rollout  # with the tokens of the requests that have ended
+    place: int  # of its group
+    repetition: Repetition | None
+
+    def loop_cut(self) -> int | None:
+        if self.repetition is None:
+            return None
+        return self.repetition.read(self.request.ids[len(self.repetition) - len(self.rollout.response) :])
 
 
 @dataclass
@@ -51,17 +65,21 @@ class SamplingLoop:
             own = range(start := sum(len(share) for share, _ in shares[:member]), start + len(own))
         groups = [[Rollout(x.prompt, [], cut_off=True) for _ in range(settings.group_size)] for x in requests]
         unfinished = [settings.group_size] * len(groups)
+        self.counts = {"loops_cut": 0} if settings.cut_loops else {}
         with self.engine.awake(settings, top_p, [(x.prompt, draft) for x in requests for draft in x.drafts]):
-            running: _Running = {}
+            running: dict[str, _Response] = {}
             for place, group in enumerate(groups):
                 added = self._first_requests(requests[place], place, seed, settings)
-                running |= {x.name: (x, rollout, place) for x, rollout in zip(added, group, strict=True)}
+                for request, rollout in zip(added, group, strict=True):
+                    repetition = Repetition() if settings.cut_loops else None
+                    running[request.name] = _Response(request, rollout, place, repetition)
                 self.engine.add(added)
-            for place in self._run(running, settings.max_tokens):
+            for place in self._run(running, settings):
                 unfinished[place] -= 1
                 if not unfinished[place] and place in own:
                     on_group(place - own.start, groups[place])
-        self.counts = {} if self.ranks.rank % width else self.engine.counts  # its first rank reports them
+        # An engine's first rank reports them.
+        self.counts = {} if self.ranks.rank % width else self.counts | self.engine.counts
         return groups[own.start : own.stop]
 
     def _first_requests(
@@ -76,25 +94,34 @@ class SamplingLoop:
             requests.append(Request(f"{number:06}", asked.prompt, limit, seed + number, seeds, logprobs))
         return requests
 
-    def _run(self, running: _Running, max_tokens: int) -> Iterator[int]:
-        """Gives the place of a rollout's group as that rollout ends. It may take several requests in turn."""
+    def _run(self, running: dict[str, _Response], settings: RolloutSettings) -> Iterator[int]:
+        """Gives the place of a rollout's group as that rollout ends."""
+        for output in self._outputs(running, settings.cut_loops):
+            response = running[output.request_id]
+            if not (reason := self._finish(response, output)):
+                continue
+            request, rollout = running.pop(output.request_id).request, response.rollout
+            if reason == "length" and (left := settings.max_tokens - len(rollout.response)):
+                # The rest, without log-probs. vLLM's noise depends on the seed and the position alone,
+                # so the response goes on unchanged.
+                name, prompt = f"{request.name}-rest", rollout.prompt + rollout.response
+                response.request = Request(name, prompt, left, request.seed, request.seeds, logprobs=None)
+                running[name] = response
+                self.engine.add([response.request])
+            else:
+                yield response.place
+
+    def _outputs(self, running: dict[str, _Response], cuts_loops: bool) -> Iterator[Output]:
+        """Steps the engine until nothing runs, and gives whatever may end a request."""
+        unread = 0  # about as many tokens as each response has gained since the last look for loops
         while running:
             progress.beat()
-            for output in self._worth_a_look(self.engine.step()):
-                request, rollout, place = running[output.request_id]
-                if not self._finish(request, rollout, output):
-                    continue
-                del running[request.name]
-                if rollout.cut_off and request.logprobs is not None and request.max_tokens < max_tokens:
-                    # The rest, without log-probs. vLLM's noise depends on the seed and the position alone,
-                    # so the response goes on unchanged.
-                    name, left = f"{request.name}-rest", max_tokens - len(rollout.response)
-                    prompt = rollout.prompt + rollout.response
-                    rest = Request(name, prompt, left, request.seed, request.seeds, logprobs=None)
-                    running[name] = rest, rollout, place
-                    self.engine.add([rest])
-                else:
-                    yield place
+            outputs = self.engine.step()
+            yield from self._worth_a_look(outputs)
+            unread += len(outputs[0].new_token_ids) if outputs else 0
+            if cuts_loops and unread >= STRIDE:
+                unread = 0
+                yield from [Output(name, [], None) for name, each in running.items() if each.loop_cut()]
 
     def _worth_a_look(self, outputs: list[Output]) -> list[Output]:
         """Those that may end a request. This is all the Python that the loop spends on the other tokens."""
@@ -108,21 +135,26 @@ class SamplingLoop:
             or (has_strings and any(map(may_complete, output.new_token_ids)))
         ]
 
-    def _finish(self, request: Request, rollout: Rollout, output: Output) -> bool:
-        """Whether the request has ended. If so, the rollout has taken its tokens."""
+    def _finish(self, response: _Response, output: Output) -> str | None:
+        """Why its request has ended, if it has: "stop", "loop" or "length". The rollout takes its tokens."""
+        request, rollout = response.request, response.rollout
         ids = rollout.response + request.ids[:]
         new = range(len(ids) - len(output.new_token_ids), len(ids))
-        if length := next((n + 1 for n in new if self.stops.ended(ids[: n + 1])), None):
+        length, reason = next((n + 1 for n in new if self.stops.ended(ids[: n + 1])), None), "stop"
+        if (cut := response.loop_cut()) and not (length and length <= cut):
+            length, reason = cut, "loop"
+            self.counts["loops_cut"] += 1
+        if length:
             self.engine.abort(request.name)
         elif output.finish_reason is None:
-            return False
-        elif str(output.finish_reason) != "length":
-            raise RunError(f"the engine gave up on a response ({output.finish_reason})")
-        rollout.extend(ids[len(rollout.response) : length])  # a step may go past the stop
-        rollout.cut_off = not length
+            return None
+        elif (reason := str(output.finish_reason)) != "length":
+            raise RunError(f"the engine gave up on a response ({reason})")
+        rollout.extend(ids[len(rollout.response) : length])  # a step may go past the end
+        rollout.cut_off = reason != "stop"
         if request.logprobs is not None:
             rollout.engine_logprobs = torch.from_numpy(np.array(request.logprobs[:length], np.float32))
-        return True
+        return reason
 
 
 def engine_seed(*sources: int) -> int:

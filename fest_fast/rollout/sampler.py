@@ -44,6 +44,7 @@ class Sampler:
         asked, unasked = (problems + demos, []) if self.samples_demo_prompts else (problems, demos)
         groups = self._sample(asked, engine_seed(self.seed, step, self.ranks.rank), probe=True)
         groups += [Group(prompt, []) for prompt in unasked]
+        self.meter.tally.count("tokens", sum(prompt.demo.token_count for prompt in demos if prompt.demo))
         return {"problems": groups[: len(problems)], "demos": groups[len(problems) :]}
 
     def grade(self, step: int, groups: Sampled) -> Sampled:
@@ -81,6 +82,7 @@ class Sampler:
                 self.meter.tally.count(name, count)
         self._ungraded = self._exchange(own, [[prompts[place] for place in share] for share in shares])
         by_place = dict(zip(chain(*shares), chain(*self._ungraded), strict=True))
+        self.meter.tally.count("tokens", sum(x.token_count for x in rollouts_of(list(by_place.values()))))
         return [by_place[place] for place in range(len(prompts))]
 
     def _sample_own(self, prompts: list[Prompt], seed: int, probe: bool) -> list[Group]:

@@ -61,6 +61,7 @@ def rollout_rows(sampled: Sampled, tokenizer: Any, recipe: Recipe) -> Iterator[d
         once |= {"demo_ids": prompt.demo.response} if prompt.demo else {}
         for rollout in group.rollouts:
             own = {"reward": rollout.reward, "response": rollout.text, "response_ids": rollout.response}
+            own["cut_off"] = rollout.cut_off
             if rollout.verdict.parts:
                 own["parts"] = rollout.verdict.parts
             if recipe.loss.importance_cap and rollout.engine_logprobs is not None:

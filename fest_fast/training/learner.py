@@ -91,8 +91,9 @@ class Learner:
     def update(self, step: int, update: Update) -> None:
         has_moved, self.is_updating = self.is_updating, True
         terms = [(self.method.on_problems, update.problems), (self.method.on_demos, update.demos)]
-        self._reduce(*self._backward(terms, has_moved, apart=self.recipe.log.term_grad_norms))
+        tally = self._reduce(*self._backward(terms, has_moved, apart=self.recipe.log.term_grad_norms))
         self._apply("grad_norms", partial(self.optimizer.update, step))
+        self.method.after_update(tally)
 
     def after_step(self, step: int, groups: Sampled) -> None:
         self.method.after_step(
@@ -149,15 +150,19 @@ class Learner:
         return result
 
     @timed("optimizer")
-    def _reduce(self, seen: Tally, kept: dict[str, Tensor | None]) -> None:
+    def _reduce(self, seen: Tally, kept: dict[str, Tensor | None]) -> Tally:
+        """Sums the ranks' gradients, and returns the tally of them all."""
+        tally = Tally()
         for each in self.ranks.gather(seen):
-            self.meter.tally.merge(each)
+            tally.merge(each)
+        self.meter.tally.merge(tally)
         self.optimizer.all_reduce(self.optimizer.gradient)
         if (first := next(iter(kept.values()), None)) is not None:
             self.optimizer.all_reduce(first)
             for stream in kept:  # the second term's gradient is the whole less the first's
                 self.meter.tally.append(f"grad_norms/{stream}", self.optimizer.norm_of(first))
                 first.sub_(self.optimizer.gradient)
+        return tally
 
     @timed("optimizer")
     def _apply(self, name: str, optimizer_step: Callable[[], tuple[float, bool]]) -> None:

@@ -11,7 +11,7 @@ import torch
 from fest_fast.model.weights import Weights
 from fest_fast.recipe.schema import ModelSettings, Recipe, RolloutSettings
 from fest_fast.rollout.loop import GroupRequest
-from tests.trainer.sampling import assert_stop_strings_only_shorten, sample
+from tests.trainer.sampling import assert_loops_only_shorten, assert_stop_strings_only_shorten, sample
 
 pytestmark = [pytest.mark.vllm, pytest.mark.usefixtures("own_process")]
 OWN = {"max_num_seqs": 32, "max_num_batched_tokens": 256}
@@ -102,3 +102,11 @@ def test_a_stop_string_ends_a_response_past_a_probe_and_among_drafts(tiny_folder
     request = GroupRequest(PROMPT, probe, drafts=[np.array([6, 6, 6, 6, 6, 6])])
     settings = replace(SETTINGS, temperature=0.35 if speculation else 1)
     assert_stop_strings_only_shorten(engine, request, settings)
+
+
+@on_the_cpu
+@pytest.mark.parametrize(("speculation", "probe"), [(0, 2), (2, SETTINGS.max_tokens)])
+def test_a_loop_is_cut_past_a_probe_and_among_drafts(tiny_folder, speculation, probe):
+    engine, _ = engine_and_model(tiny_folder) if speculation else engine_and_model(tiny_folder, speculation=0)
+    request = GroupRequest(PROMPT, probe, drafts=[np.array([6, 6, 6, 6, 6, 6])])
+    assert_loops_only_shorten(engine, request, SETTINGS, stride=1, looks=[1, 99])

@@ -31,6 +31,7 @@ class Formulas:
         self.recipe, self.loss, self.model, self.reference = recipe, recipe["loss"], model, reference
         self.stop_ids = torch.tensor(model.config.eos_token_id).flatten().tolist()
         self.rows = []  # those that are about to be scored
+        self.last_w = 0.5
         self.scored = {}  # whoever moves a weight clears it
 
     def score(self, model, prompt, response):
@@ -153,7 +154,9 @@ class Formulas:
         return (w * torch.stack([self.nll(group) for group in groups for _ in group])).mean()
 
     def fest_grpo_pg(self, groups):
-        return self.pg(groups, -torch.sigmoid(-self.z(groups)).detach()) + self.bonus(groups)
+        w = torch.sigmoid(-self.z(groups)).detach()
+        b, self.last_w = self.last_w if self.loss.get("w_baseline") else 0, w.mean()
+        return self.pg(groups, b - w) + self.bonus(groups)
 
     def fest_grpo_fixed(self, groups):
         return 0.1 * self.sft(groups) + self.grpo_g(groups)
