@@ -15,6 +15,7 @@ from ..recipe.files import checked
 from ..recipe.schema import Recipe
 from ..recipe.values import from_words
 from ..terminal import printable
+from ..tools import load_tools
 from ..verifier.grader import Grader, resolve_grading
 from .common import add_reward_flags, reward_flags
 from .data_report import measure, report
@@ -32,6 +33,8 @@ _KEYS = (
     "data.template_options",
     "data.date",
     "rollout.stop",
+    "rollout.tools",
+    "rollout.environment",
     "data.max_prompt_tokens",
     "rollout.max_tokens",
 )
@@ -86,8 +89,9 @@ def _recipe(options: Namespace) -> Recipe:
 
 
 def _codec(recipe: Recipe) -> Codec:
-    from ..model.loading import load_config, load_tokenizer, quiet_transformers
+    from ..model.loading import load_config, quiet_transformers
+    from ..run.base import open_codec
 
     with quiet_transformers():
         config = load_config(recipe.model, to_train=False)
-        return Codec(*load_tokenizer(recipe.model.path, config), recipe.data, recipe.rollout.stop)
+        return open_codec(recipe.model.path, config, recipe, tools=load_tools(recipe.rollout.tools))

@@ -31,6 +31,9 @@ class Conversation(tuple[Message, ...]):
         """As a chat template takes them."""
         return [{"role": role, "content": content, **json.loads(extra)} for role, content, extra in self]
 
+    def tools(self) -> list[dict[str, Any]]:
+        return []
+
     def cells(self) -> dict[str, Any]:
         """For a file that is written: the problem as text, and what lets a chat be read back as one."""
         return (

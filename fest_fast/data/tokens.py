@@ -10,18 +10,27 @@ from typing import Any
 
 from ..errors import InputError, first_line
 from ..recipe.schema import DataSettings
+from ..tools import Tools, tool_schema
 from .conversations import Conversation
 from .stops import Stops, up_to_stop
+from .turns import Messages, Turns
 
 _THINK, _THINKING_TOKENS = "<think>", {"</think>", "[/THINK]", "<|channel|>"}
 _TOKENISED_AT_ONCE = 1024
 # These would reach transformers and not the template, and change what it returns.
 _NOT_OPTIONS = {"tokenize", "add_generation_prompt", "continue_final_message", "chat_template", "messages"}
+_ANOTHER_TEMPLATE = "data.template may name a Jinja file with another"
 
 
 class Codec:
     def __init__(
-        self, tokenizer: Any, stop_ids: Sequence[int], data: DataSettings, stop: Sequence[str] = ()
+        self,
+        tokenizer: Any,
+        stop_ids: Sequence[int],
+        data: DataSettings,
+        stop: Sequence[str] = (),
+        tools: Tools | None = None,
+        has_environment: bool = False,
     ) -> None:
         """A demo ends at a `stop` string, or with `stop_ids[0]`; a rollout may end with any of them."""
         if "" in stop:
@@ -42,6 +51,16 @@ class Codec:
         day = _read_date(data.date) if data.date else None
         if day and self.writes_date:
             self._options = {**self._options, "chat_template": _on_day(tokenizer.get_chat_template(), day)}
+        self.tools, self.has_many_turns = tools or {}, bool(tools) or has_environment
+        self._schemas = {name: tool_schema(function) for name, function in self.tools.items()}
+        self._turns = Turns(tokenizer, stop_ids, self._write)
+        for role, key in [("tool", "tools")] * bool(tools) + [("user", "environment")] * has_environment:
+            try:
+                self._turns.require_a_place(role)
+            except InputError as error:
+                raise InputError(
+                    f"rollout.{key} cannot be used with this chat template: {error}. {_ANOTHER_TEMPLATE}"
+                ) from None
 
     def identity(self) -> list[Any]:
         """As JSON, all of the tokenizer that decides the ids."""
@@ -77,6 +96,14 @@ class Codec:
             ids.pop()
         return [*ids, self.stop_ids[0]]
 
+    def between_turns(self, turn_ids: list[int], messages: Messages) -> list[int]:
+        """The ids that follow a finished turn: the messages of tools or a user, and the generation prompt.
+
+        They begin with the template's end-of-turn token, unless the turn ended with it. A tool's message has
+        a `name` and a `tool_call_id`. No message's text becomes a special token. Any thread may call this.
+        """
+        return self._turns.between(turn_ids, messages)
+
     def response_texts(self, responses: Sequence[list[int]], special_tokens: bool = False) -> list[str]:
         """Ids beyond the tokenizer, where a model pads its vocabulary, decode to nothing."""
         bodies = [ids[:-1] if ids[-1] in self.stop_ids else ids for ids in responses]
@@ -84,16 +111,24 @@ class Codec:
         return [up_to_stop(text, self.stop_ids.strings) for text in texts]
 
     def render(self, problem: Conversation) -> str:
+        return self._write(problem.messages(), True, problem.tools())
+
+    def _write(self, messages: Messages, opens_a_turn: bool, tools: Sequence[dict[str, Any]] = ()) -> str:
+        """A row's `tools` are shown beside the run's, which win where a name is in both."""
         from jinja2 import TemplateError  # here, since reading a file needs nothing but Python
 
-        messages, has_own_system = problem.messages(), problem[0].role == "system"
+        has_own_system = messages[0]["role"] == "system"
+        schemas = {tool["function"]["name"]: tool for tool in tools} | self._schemas
         if self._system_prompt and not has_own_system:
             messages = [{"role": "system", "content": self._system_prompt}, *messages]
         if not self.has_template:
+            if schemas:
+                raise InputError("there is no chat template to show the model its tools")
             return "\n\n".join(each["content"] for each in messages) + ("" if self._is_verbatim else "\n")
+        options = self._options | ({"tools": list(schemas.values())} if schemas else {})
         try:
-            return self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, **self._options
+            text = self.tokenizer.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=opens_a_turn, **options
             )
         except (TemplateError, TypeError) as error:
             hint = (
@@ -102,6 +137,9 @@ class Codec:
                 else ""
             )
             raise InputError(f"the chat template refuses the prompt: {first_line(error)}{hint}") from None
+        if unseen := [name for name in schemas if name not in text]:
+            raise InputError(f"the chat template does not show the model its tools, such as {unseen[0]}")
+        return text
 
     @cached_property
     def thinks_in_special_tokens(self) -> bool:

@@ -24,6 +24,7 @@ from ..run.console import Console
 from ..run.export import write_model
 from ..run.lock import locked
 from ..run.snapshot import Snapshot
+from ..tools import load_tools
 from .evaluator import Evaluator
 from .folder import EvalFolder
 from .request import Request
@@ -37,7 +38,8 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
         opened = stack.enter_context
         with ranks.failing_together():
             config = load_config(asked.model, to_train=False)
-            codec = open_codec(asked.model.path, config, asked, request.template_of)
+            tools = load_tools(asked.rollout.tools)
+            codec = open_codec(asked.model.path, config, asked, request.template_of, tools)
             device = present(ranks.device, ranks.count)
             task = Task.of(asked, config, codec, device, stack, trains=False, named_parts=request.named_parts)
             recipe, suite = task.recipe, task.suite

@@ -10,6 +10,7 @@ from transformers import GenerationConfig
 from ..data.tokens import Codec
 from ..model.loading import load_tokenizer
 from ..recipe.schema import Recipe
+from ..tools import Tools
 from .atomic import writing
 from .folder import RunFolder
 
@@ -33,9 +34,11 @@ def keep_base(run: RunFolder, source: str, config: Any, recipe: Recipe) -> None:
             shutil.copyfile(file if file.exists() else Path(source, _TEMPLATE), folder / _TEMPLATE)
 
 
-def open_codec(source: str, config: Any, recipe: Recipe, template_of: RunFolder | None = None) -> Codec:
+def open_codec(
+    source: str, config: Any, recipe: Recipe, template_of: RunFolder | None = None, tools: Tools | None = None
+) -> Codec:
     """With `template_of`, that run's copy stands in for the file that `data.template` names."""
-    data = recipe.data
+    data, rollout = recipe.data, recipe.rollout
     if template_of and (copy := template_of.base / _TEMPLATE).exists():
         data = replace(data, template=str(copy))
-    return Codec(*load_tokenizer(source, config), data, recipe.rollout.stop)
+    return Codec(*load_tokenizer(source, config), data, rollout.stop, tools, bool(rollout.environment))

@@ -21,6 +21,7 @@ from ..run.folder import RunFolder
 from ..run.prompts import keep_prompts, own_prompts
 from ..run.resume import newest_manifest
 from ..run.trackers import require_trackers
+from ..tools import load_tools
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ def read_inputs(asked: Recipe, ranks: Ranks, stack: ExitStack) -> Inputs:
     asked = asked.filled({"reward.special_tokens": earlier.special_tokens()})
     dated = asked.changed({"data.date": asked.data.date or earlier.template_date()})
     base = base_of(earlier, asked.model.path)
-    codec = open_codec(base, config, dated, earlier if earlier.has_lost(asked.data.template) else None)
+    template_of = earlier if earlier.has_lost(asked.data.template) else None
+    codec = open_codec(base, config, dated, template_of, load_tools(asked.rollout.tools))
     task = Task.of(dated if codec.writes_date else asked, config, codec, device, stack)
     require_same_run(task.recipe)
     branch = Branch.of(parent, task.recipe) if parent else None

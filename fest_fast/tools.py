@@ -1,0 +1,65 @@
+"""The functions that a policy may call, and what it is told of them."""
+
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError, first_line
+from .recipe.schema import Named
+from .sandbox import Limits, require_sandbox, run_python
+
+Tools = Mapping[str, Callable[..., Any]]  # by the name that the model sees
+
+
+def python(code: str) -> str:
+    """Runs a Python script, and returns what it prints. Nothing is kept between calls.
+
+    Args:
+        code: The script.
+    """
+    ran = run_python(code)
+    note = {"time": f"\n[stopped after {Limits.seconds} seconds]", "output": "\n[stopped: too much output]"}
+    return (ran.stdout + ran.stderr).rstrip() + note.get(ran.exceeded, "")
+
+
+def load_tools(names: Sequence[str]) -> dict[str, Callable[..., Any]]:
+    """Those of `rollout.tools`."""
+    tools: dict[str, Callable[..., Any]] = {}
+    for name in names:
+        function = _find(name)
+        try:
+            shown = tool_schema(function)["function"]["name"]
+        except Exception as error:  # type hints are the user's code, and are evaluated here
+            raise InputError(
+                f"rollout.tools: {name} must be a function with a type for each argument, and a docstring "
+                f'that describes each under "Args:" ({first_line(error)})'
+            ) from None
+        if shown in tools:
+            raise InputError(f"rollout.tools has two called {shown}, which the model could not tell apart")
+        tools[shown] = function
+    if python in tools.values():
+        require_sandbox()
+    return tools
+
+
+def tool_schema(function: Callable[..., Any]) -> dict[str, Any]:
+    from transformers.utils import get_json_schema  # here, since reading a file needs nothing but Python
+
+    return get_json_schema(function)
+
+
+def _find(name: str) -> Any:
+    if isinstance(name, Named):
+        return name.value
+    if name == "python":
+        return python
+    if ":" not in name:
+        raise InputError(f'rollout.tools has {name!r}: a tool is "python", or "package.module:function"')
+    if (here := str(Path.cwd())) not in sys.path:  # as for a reward function
+        sys.path.append(here)
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        raise InputError(f"rollout.tools: cannot import {name}: {first_line(error)}") from None
