@@ -38,11 +38,13 @@ def train(
     demos: Any = None,
     reward: Callable[..., Any] | str | None = None,
     method: type | str | None = None,
+    callbacks: Sequence[Callable[[dict[str, Any]], Any]] = (),
 ) -> Run:
     """Runs, resumes or extends training, as `fest-fast train` does. Under torchrun every rank calls it.
 
     `recipe` is a recipe's name or file, and `flags` has values by dotted key. `problems` and `demos` are
     lists of dicts, `datasets.Dataset`s or files. `reward` and `method` may come from a script or a notebook.
+    Each of `callbacks` gets each step's metrics. It may add numbers to them, and return True to stop the run.
     """
     from .distributed.ranks import Ranks
     from .methods.recipes import load_recipe
@@ -54,6 +56,8 @@ def train(
     with Ranks.joined() as ranks:
         with ranks.failing_together():
             given = _checked(flags)
+            if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+                raise InputError("callbacks must be a list of functions")
             given |= {
                 f"data.{name}": _source(f"the {name} in memory", rows)
                 for name, rows in (("problems", problems), ("demos", demos))
@@ -63,7 +67,7 @@ def train(
             loaded = load_recipe(os.fspath(recipe), given, stored_in)
         from .training import start
 
-        start.train(loaded, ranks)
+        start.train(loaded, ranks, callbacks)
     path = Path(loaded.out)
     _rewards.pop(path.resolve(), None)
     if isinstance(loaded.reward.function, Named):

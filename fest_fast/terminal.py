@@ -15,3 +15,8 @@ def printable(text: str) -> str:
 def silence(stream: TextIO) -> None:
     """After its pipe has broken, so that later writes, and Python's own at exit, do not fail."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def time_unit(seconds: float) -> tuple[int, str]:
+    """The largest that this time fills, with its length in seconds."""
+    return (3600, "hours") if seconds >= 3600 else (60, "minutes") if seconds >= 60 else (1, "seconds")

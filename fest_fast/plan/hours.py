@@ -17,6 +17,7 @@ from .memory import Memory
 GROWING_LENGTHS = {1000 / 8192: 3 / 12, 2500 / 8192: 5 / 12, 3500 / 8192: 4 / 12}
 TIED_SHARE = 0.4  # of problem groups, whose rewards are all equal
 _LOG_SPREAD, _LOOPING_SHARE = 0.55, 0.03  # lengths are log-normal, but a few responses never stop
+_TO_SEE_A_LOOP = 512  # tokens
 
 # The shares of a device's peaks that are reached, and fp32's peak beside bf16's.
 _BANDWIDTH, _PRODUCTS, _DECODE_PRODUCTS, _ATTENTION, _FP32 = 0.82, 0.67, 0.57, 0.49, 0.07
@@ -35,17 +36,31 @@ _LEVERS: dict[str, tuple[Any, list[Any]]] = {
     "rollout.speculation": (0, [1, 2, 3]),
     "model.dtype": ("float32", ["bfloat16"]),
     "model.compile": (False, [True]),
+    "model.grad_vocab": (1.0, [0.1]),
     "loss.keep_tied": (1.0, [0.25]),
+    "rollout.cut_loops": (False, [True]),
 }
 
 
-def response_lengths(mean: float, limit: int) -> np.ndarray:
-    """Equally likely lengths, in order, with that mean."""
+def response_lengths(mean: float, limit: int, cuts_loops: bool = False) -> np.ndarray:
+    """Equally likely lengths, in order, with that mean before any loop is cut."""
     shares = (np.arange(200) + 0.5) / 200
     spread = np.exp([NormalDist(0, _LOG_SPREAD).inv_cdf(share) for share in shares])
     spread[shares > 1 - min(_LOOPING_SHARE, mean / limit / 4)] = np.inf
     candidates = np.minimum(np.geomspace(0.1, 10 * limit, 2000)[:, None] * spread, limit)
-    return candidates[np.abs(candidates.mean(1) - mean).argmin()]
+    lengths = candidates[np.abs(candidates.mean(1) - mean).argmin()]
+    if cuts_loops:  # one is taken to begin where the mean response ends
+        lengths[np.isinf(spread)] = min(mean + _TO_SEE_A_LOOP, limit)
+    return np.sort(lengths)
+
+
+def step_seconds(memory: Memory | None, mean_tokens: float) -> Counter[str]:
+    """By phase. Empty for a device whose peaks are not known."""
+    seconds: Any = Counter()
+    if memory and memory.device.flops:
+        for (phase, _), hours in Estimate(memory, {mean_tokens: 1.0}).hours().items():
+            seconds[phase] += 3600 * hours / memory.recipe.steps
+    return seconds
 
 
 @dataclass(frozen=True)
@@ -85,7 +100,7 @@ class Estimate:
         calls = [problems + demos, *resampled]
         hours: Any = Counter()
         for mean, share in self.schedule.items():
-            lengths = response_lengths(mean, recipe.rollout.max_tokens)
+            lengths = response_lengths(mean, recipe.rollout.max_tokens, recipe.rollout.cut_loops)
             phases = [("sampling", self._sampling(lengths, count)) for count in calls if count]
             phases.append(("update", self._update(lengths)))
             phases.append(("host", {"between phases": _HOST_STEP + _HOST_TOKEN * sum(calls) * mean}))

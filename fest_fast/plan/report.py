@@ -11,7 +11,7 @@ from ..model.family_check import traits_of
 from ..model.loading import load_config, paper_config, paper_rope_advice
 from ..recipe.schema import PAPER_MODEL, Recipe
 from ..recipe.values import as_toml
-from ..terminal import printable
+from ..terminal import printable, time_unit
 from .auto import resolve
 from .devices import GIB, NAMED, present
 from .hours import GROWING_LENGTHS, TIED_SHARE, Estimate
@@ -19,6 +19,11 @@ from .memory import PLACEMENT_KEYS, Memory
 from .shape import Shape
 
 _MEMORY_KEYS = ("optim.micro_batch_tokens", "optim.recompute_above", *PLACEMENT_KEYS)
+_PRICES = {
+    "loss.keep_tied": ", for a noisier gradient",
+    "model.grad_vocab": ", for an approximate gradient",
+    "rollout.cut_loops": ", for a slightly different objective",
+}
 
 
 def print_plan(
@@ -109,16 +114,19 @@ def _hours_lines(estimate: Estimate) -> list[str]:
     means = ", then ".join(f"{mean:,.0f}" for mean in estimate.schedule)
     tokens = responses * sum(mean * share for mean, share in estimate.schedule.items())
     hours = estimate.hours()
+    size, unit = time_unit(3600 * hours.total())
+    scale = 3600 / size
     lines = [
         f"Assumed, in tokens: prompts of {estimate.prompt_tokens:,}, demos of {estimate.demo_tokens:,}, and "
         f"responses of {means} on average",
         f"A step samples {responses:,} responses, {tokens:,.0f} tokens; {TIED_SHARE:.0%} of groups tie",
-        f"Time, an estimate and not a measurement: {hours.total():.1f} hours for {recipe.steps} steps",
-        *(f"  {phase:<10}{part:<32}{each:7.1f}" for (phase, part), each in hours.items()),
+        f"Time, an estimate and not a measurement: {scale * hours.total():.1f} {unit} for {recipe.steps} steps",
+        *(f"  {phase:<10}{part:<32}{scale * each:7.1f}" for (phase, part), each in hours.items()),
     ]
     for (key, value), saved in estimate.savings().most_common(1):
-        if saved >= 0.1:
-            price = ", for a noisier gradient" * (key == "loss.keep_tied")
-            lever = f"{key} = {as_toml(value)}"
-            lines.append(f"The largest lever that is off: {lever} would save about {saved:.1f} hours{price}")
+        if saved >= hours.total() / 100:
+            lever, price = f"{key} = {as_toml(value)}", _PRICES.get(key, "")
+            lines.append(
+                f"The largest lever that is off: {lever} would save about {scale * saved:.1f} {unit}{price}"
+            )
     return lines

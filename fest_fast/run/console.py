@@ -10,13 +10,13 @@ from ..progress import progress
 from ..terminal import printable, silence
 
 _BAR = "{bar} {n_fmt}/{total_fmt} steps, {elapsed} gone, {remaining} left{postfix}"
-_COLUMNS = {
-    "reward": "reward {:.3f}",
-    "demos/reward": "on demo prompts {:.3f}",
-    "problems/length": "length {:.0f}",
-    "problems/entropy": "entropy {:.2f}",
-    "w": "w {:.2f}",
-    "lr": "lr {:.3g}",
+_COLUMNS = {  # as each is shown, and what it means
+    "reward": ("reward {:.3f}", "the mean over the step's responses"),
+    "demos/reward": ("on demo prompts {:.3f}", "the same for those"),
+    "problems/length": ("length {:.0f}", "a response's tokens"),
+    "problems/entropy": ("entropy {:.2f}", "nats a token"),
+    "w": ("w {:.2f}", "FEST's weight, which falls from 0.5 as the demos are learnt"),
+    "lr": ("lr {:.3g}", "the learning rate"),
 }
 
 
@@ -56,7 +56,11 @@ class Console:
     def report(self, metrics: dict[str, Any]) -> None:
         step, steps = metrics["step"], self._steps
         parts = [f"step {step:>{len(str(steps))}}/{steps}"]
-        parts += [text.format(metrics[key]) for key, text in _COLUMNS.items() if metrics.get(key) is not None]
+        shown = {key: column for key, column in _COLUMNS.items() if metrics.get(key) is not None}
+        if step == self._done + 1:
+            meanings = (f"{text.partition(' {')[0]}: {meaning}" for text, meaning in shown.values())
+            self.summarise("; ".join([*meanings, "grad: each update's norm, before it is clipped"]))
+        parts += [text.format(metrics[key]) for key, (text, _) in shown.items()]
         parts += [
             "grad " + " ".join(f"{norm:.3g}" for norm in metrics["grad_norms"]),
             f"{metrics['seconds']:.1f} s",

@@ -220,11 +220,11 @@ class RunFolder:
             print(_line(metrics), end="", file=file, flush=True)
             os.fsync(file.fileno())  # so that no checkpoint is ever ahead of the metrics
 
-    def add_to_last_step(self, scores: dict[str, Any], seconds: float) -> None:
+    def add_to_last_step(self, scores: dict[str, Any], seconds: float = 0) -> None:
         """An evaluation is long, so its step's line and any checkpoint are written before it."""
         lines = list(self._logged().values())
         if lines and not scores.keys() <= (last := json.loads(lines[-1])).keys():
-            spent = {key: last.get(key, 0) + seconds for key in ("seconds", "seconds/eval")}
+            spent = {key: last.get(key, 0) + seconds for key in ("seconds", "seconds/eval") if seconds}
             self._rewrite_metrics([*lines[:-1], _line(last | scores | spent)])
 
     def log_rollouts(self, step: int, rows: Iterable[dict[str, Any]], compress: bool = False) -> None:

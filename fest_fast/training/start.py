@@ -1,5 +1,6 @@
 """Builds a trainer from a recipe, runs it, and saves its model."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 
@@ -13,6 +14,7 @@ from ..model.preflight import check_fast_parts, check_grad_vocab
 from ..model.saving import save_model
 from ..model.weights import Weights
 from ..plan.devices import explaining_lack_of_memory
+from ..plan.hours import step_seconds
 from ..plan.memory import Memory
 from ..plan.shape import Shape
 from ..progress import progress
@@ -23,6 +25,7 @@ from ..rollout.history import History
 from ..rollout.loop import SamplingLoop
 from ..rollout.opening import open_engine
 from ..rollout.sampler import Sampler
+from ..run.callbacks import Callback
 from ..run.checkpoint_files import weights_checksum
 from ..run.checkpoints import Checkpoints
 from ..run.console import Console
@@ -39,7 +42,7 @@ from .trainer import Trainer
 _OUT_OF_MEMORY = "`fest-fast plan` on this recipe shows what to change"
 
 
-def train(asked: Recipe, ranks: Ranks) -> None:
+def train(asked: Recipe, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> None:
     folder = RunFolder(asked.out)
     with ExitStack() as stack, quiet_transformers(), explaining_lack_of_memory(_OUT_OF_MEMORY):
         opened = stack.enter_context
@@ -57,7 +60,8 @@ def train(asked: Recipe, ranks: Ranks) -> None:
 
         # vLLM's ranks start together, so a failure here must end this rank at once and not wait for them.
         learner, codec = state.learner, task.codec
-        engine = opened(_engine(inputs, ranks, learner.weights))
+        memory = Memory(Shape.of(task.config), recipe, inputs.device) if inputs.device.arch else None
+        engine = opened(_engine(inputs, ranks, learner.weights, memory.cached_tokens() if memory else 0))
         console.summarise(*engine.summary)
         with ranks.failing_together():
             # After the engine, so that the last one is whole before the engine closes.
@@ -70,7 +74,9 @@ def train(asked: Recipe, ranks: Ranks) -> None:
                 fits = f"a micro-batch of {learner.try_worst_case():,} tokens fits"
                 console.summarise(f"the fast parts match plain torch, and {fits}")
             console.summarise(*ranks.on_first(partial(inputs.write_to_folder, asked, done)))
-            log = opened(RunLog(recipe, ranks, learner.meter, console, codec, done))
+            log = opened(
+                RunLog(recipe, ranks, learner.meter, console, codec, done, partial(step_seconds, memory))
+            )
             checkpoints.rehearse()
             checkpoints.save(done)  # only a branch lacks it, and then needs its first run no more
 
@@ -83,7 +89,7 @@ def train(asked: Recipe, ranks: Ranks) -> None:
         write = partial(save_model, tokenizer=codec.tokenizer, stop_ids=codec.stop_ids)
         save = partial(learner.weights.save, save_model=write)
         evaluation = TrainingEvaluation(task, loop, stop, log, state.fingerprint["model"], save)
-        Trainer(inputs, sampler, learner, evaluation, checkpoints, log, stop).run(done)
+        Trainer(inputs, sampler, learner, evaluation, checkpoints, log, stop).run(done, callbacks)
 
         progress.enter("final model")
         with ranks.failing_together(), folder.writing_model(folder.final, ranks.first) as path:
@@ -112,10 +118,9 @@ def _load(inputs: Inputs, ranks: Ranks, console: Console) -> TrainerState:
     return TrainerState(inputs, learner, History(), selection.fingerprint | inputs.reward | of_the_model)
 
 
-def _engine(inputs: Inputs, ranks: Ranks, weights: Weights) -> AbstractContextManager[Engine]:
+def _engine(inputs: Inputs, ranks: Ranks, weights: Weights, planned: int) -> AbstractContextManager[Engine]:
     recipe, config, suite = inputs.recipe, weights.whole_model.config, inputs.task.suite
     longest = max(recipe.data.max_prompt_tokens + recipe.rollout.max_tokens, suite.longest if suite else 0)
-    planned = Memory(Shape.of(config), recipe, inputs.device).cached_tokens() if inputs.device.arch else 0
     checkpoints = RunFolder(recipe.out).checkpoints
     return open_engine(
         recipe, ranks, config, longest, weights, planned_cache_tokens=planned, checkpoints=checkpoints

@@ -1,9 +1,10 @@
 """A run's steps, from its last checkpoint to its end or to a signal."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from ..distributed.signals import Stop
 from ..errors import Diverged, Stopped
@@ -11,6 +12,7 @@ from ..evaluation.during_training import TrainingEvaluation
 from ..progress import progress
 from ..records import Sampled
 from ..rollout.sampler import Sampler
+from ..run.callbacks import Callback
 from ..run.checkpoints import Checkpoints
 from ..run.log import RunLog
 from .inputs import Inputs
@@ -41,9 +43,10 @@ class Trainer:
         self.sampler.remember(groups)
         return groups
 
-    def run(self, done: int) -> None:
+    def run(self, done: int, callbacks: Sequence[Callback] = ()) -> None:
         self.log.start(done)
-        self._evaluate(done)
+        if self.evaluation.is_due(done):
+            self._evaluate(done)
         if self.inputs.reward_has_changed:
             self.learner.meter.values["reward_changed"] = 1
         for number in range(done + 1, self.inputs.recipe.steps + 1):
@@ -55,7 +58,11 @@ class Trainer:
                 self.checkpoints.require_no_failure()
                 if self.checkpoints.is_due(number):
                     self._save(number)
-            self._evaluate(number)
+            if self.evaluation.is_due(number):
+                self._evaluate(number)
+            if callbacks and self._is_stopped_by(callbacks, number):
+                self._end_early(number)
+                break
         with self.stop.ranks.failing_together():
             self.log.wait()
             self.checkpoints.wait()
@@ -71,15 +78,25 @@ class Trainer:
             self._save(done)
             self.checkpoints.wait()
 
-    def _evaluate(self, done: int) -> None:
-        def before_best() -> None:
-            """Were that step lost and made again differently, best/ would leave the run with it."""
-            if self.checkpoints.settings.every:
-                self._save_now(done)
+    def _keep(self, done: int) -> None:
+        if self.checkpoints.settings.every:
+            self._save_now(done)
 
-        if self.evaluation.is_due(done):
-            with self._saving_on_failure(done), self.stop.ranks.failing_together():
-                self.evaluation.run(done, before_best)
+    def _evaluate(self, done: int) -> None:
+        with self._saving_on_failure(done), self.stop.ranks.failing_together():
+            # Were this step lost and made again differently, best/ would leave the run with it.
+            self.evaluation.run(done, before_best=partial(self._keep, done))
+
+    def _is_stopped_by(self, callbacks: Sequence[Callback], done: int) -> bool:
+        with self._saving_on_failure(done), self.stop.ranks.failing_together():
+            return self.log.call_back(callbacks)
+
+    def _end_early(self, done: int) -> None:
+        """As the last step would have: saved, and evaluated."""
+        self.log.console.say(f"a callback has stopped the run after step {done}")
+        self._keep(done)
+        if self.evaluation.task.suite and not self.evaluation.is_due(done):
+            self._evaluate(done)
 
     @contextmanager
     def _saving_on_failure(self, done: int) -> Iterator[None]:

@@ -72,7 +72,17 @@ def test_each_lever_that_is_named_saves_what_it_says(capsys):
         flags = [flag for flag in flags if lever[1] not in flag] + [f"--{lever[1]}={lever[2]}"]
         before, text = hours(text), plan(capsys, *flags)
         assert before - hours(text) == pytest.approx(float(lever[3]), abs=0.15)
-    assert named == ["rollout.engine", "rollout.speculation", "loss.keep_tied", "model.compile"]
+    assert named[0] == "rollout.engine" and set(named[1:]) == {
+        "rollout.speculation", "loss.keep_tied", "model.compile", "model.grad_vocab", "rollout.cut_loops",
+    }  # fmt: skip
+
+
+def test_the_overnight_recipe_fits_a_night_and_a_short_run_is_given_in_minutes(capsys):
+    estimates = []
+    for flags in (["paper"], ["overnight"], ["overnight", "--steps=6"]):
+        assert main(["plan", *flags, "--device=gh200", "--gpus=2"]) == 0
+        estimates += re.findall(r"not a measurement: ([\d.]+) (\w+)", capsys.readouterr().out)
+    assert estimates == [("25.0", "hours"), ("9.6", "hours"), ("5.7", "minutes")]
 
 
 @pytest.mark.parametrize("mean", [1, 50, 2500, 8192])
