@@ -39,9 +39,10 @@ def log_axis(values: Collection[float]) -> Axis:
     return Axis(low, high, [tick for tick in ticks if low <= tick <= high], log=True)
 
 
-def step_axis(last: int) -> Axis:
-    last = max(last, 1)
-    return Axis(0, last, list(range(0, last + 1, ceil(_round_gap(last / 1.2)))))
+def cost_axis(last: float, is_whole: bool) -> Axis:
+    last = last or 1
+    gap = ceil(_round_gap(last / 1.2)) if is_whole else _round_gap(last / 1.2)
+    return Axis(0, last, [n * gap for n in range(floor(last / gap + 1e-9) + 1)])
 
 
 def _round_gap(span: float) -> float:

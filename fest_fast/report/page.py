@@ -4,6 +4,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
+from inspect import getmembers, isfunction
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
@@ -14,23 +15,24 @@ from . import wording
 from .axes import linear_axis
 from .charts import Charts
 from .comparison import Comparisons
-from .recipes import seed_groups, split_settings
-from .runs import Run
+from .groups import SeedGroup, split_settings
 from .samples import abridged, sample_groups
 
 
-def render(runs: Sequence[Run], comparisons: Comparisons) -> str:
+def render(groups: Sequence[SeedGroup], comparisons: Comparisons) -> str:
+    runs = [run for group in groups for run in group.runs]
     environment = _environment()
-    style = environment.get_template("style.css").render(runs=runs, seed_groups=seed_groups(runs))
+    style = environment.get_template("style.css").render(groups=groups)
     differing, shared = split_settings(runs)
     timings = {run: run.seconds_by_phase() for run in runs if run.total("seconds")}
     phases = dict.fromkeys(phase for timing in timings.values() for phase in timing)
-    differences = [each.mean for each in comparisons.made]
+    differences = [x for each in comparisons.rankings for row in each.rows if (x := row.from_first.mean)]
     return environment.get_template("page.html").render(
         style=Markup(style),  # it holds nothing from a run but its number
         style_hash=Markup(b64encode(sha256(style.encode()).digest()).decode()),
         runs=runs,
-        charts=Charts(runs),
+        groups=groups,
+        charts=Charts(groups, comparisons.axis),
         comparisons=comparisons,
         difference_axis=linear_axis([0, *(end for d in differences for end in d.interval or [d.mean])]),
         timings=timings,
@@ -51,8 +53,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (wording.figure, wording.percent, wording.points, wording.duration, wording.bounds, abridged)
-    environment.filters.update({function.__name__: function for function in filters})
+    environment.filters.update(getmembers(wording, isfunction), abridged=abridged)
     return environment
 
 

@@ -2,21 +2,28 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from math import isfinite
+from dataclasses import dataclass, field, replace
+from math import isfinite, nan
 from pathlib import Path
 from statistics import fmean
+from types import NoneType
 from typing import Any
 
 from pydantic import ConfigDict, PositiveInt
 
 from ..errors import InputError
+from ..recipe.files import set_by_hand
+from ..recipe.schema import SETTINGS, Recipe
 from ..recipe.values import as_toml
 from ..redaction import without_home
 from ..run.health import Health
 from ..run.migrations import stored_settings
 from .evaluations import Evaluation, read_evaluation
-from .files import Record, records
+from .files import Record, reading, records
+from .seeds import costs
+
+# What "auto" chooses to suit a machine may differ between two seeds.
+_FITTED = {key for key, x in Recipe().values().items() if x == "auto" and SETTINGS[key].metadata["free"]}
 
 
 class Step(Record):
@@ -36,33 +43,46 @@ class Run:
     metrics: dict[int, dict[str, Any]] = field(default_factory=dict)  # by step
     unfinished_evaluations: list[str] = field(default_factory=list)
     trained: bool = False
+    experiment: frozenset[tuple[str, str]] = frozenset()  # the settings that its other seeds share
+    costs: dict[int, float] | None = None  # by step, in tokens or hours; None if the cost is the step
+    cost_caveats: list[str] = field(default_factory=list)
+
+    @property
+    def seed(self) -> str | None:
+        return self.settings.get("seed")
+
+    def cost(self, step: int) -> float:
+        """NaN for a step that its metrics do not have."""
+        return step if self.costs is None else self.costs.get(step, nan)
 
     @property
     def last_step(self) -> int:
         return max(self.metrics, default=0)
 
     def logged(self, key: str) -> dict[int, list[float]]:
-        """The finite numbers under `key`, for each step that has any."""
+        """The numbers under `key`, for each step that has the key. One that was not finite is NaN."""
         found = {}
         for step, row in self.metrics.items():
-            value = row.get(key)
-            numbers = [n for n in (value if isinstance(value, list) else [value]) if n is not None]
-            if any(type(number) not in (int, float) for number in numbers):
+            numbers = row[key] if isinstance(row.get(key), list) else [row[key]] if key in row else []
+            if any(type(number) not in (int, float, NoneType) for number in numbers):
                 raise self._not_a_number(step, key)
-            if finite := list(filter(isfinite, numbers)):
-                found[step] = finite
+            if numbers:
+                found[step] = [n if n is not None and isfinite(n) else nan for n in numbers]
         return found
+
+    def finite(self, key: str) -> dict[int, list[float]]:
+        return {step: values for step, values in self.logged(key).items() if all(map(isfinite, values))}
 
     @property
     def last_evaluation(self) -> Evaluation | None:
         return next(reversed(self.tracked_evaluations()), None)
 
     def total(self, key: str) -> float:
-        return sum(map(sum, self.logged(key).values()))
+        return sum(map(sum, self.finite(key).values()))
 
     def late_reward(self) -> float | None:
         """Over the last tenth of its steps."""
-        last, logged = self.last_step, self.logged("reward")
+        last, logged = self.last_step, self.finite("reward")
         rewards = [values[0] for step, values in logged.items() if 10 * step > 9 * last]
         return fmean(rewards) if rewards else None
 
@@ -81,7 +101,7 @@ class Run:
         health = Health()
         for step, row in self.metrics.items():
             try:
-                health.note({"step": step, **row})
+                health.note(row)
             except TypeError:
                 raise self._not_a_number(step, "a value") from None
         return [text.removeprefix("warning: ") for text in health.warnings.values()]
@@ -91,6 +111,10 @@ class Run:
 
     def newest_by_suite(self) -> dict[str, Evaluation]:
         return {evaluation.suite: evaluation for evaluation in self.evaluations}
+
+    def evaluations_by_step(self, suite: str) -> dict[int, Evaluation]:
+        own = {each.step or 0: each for each in self.evaluations if each.suite == suite}
+        return {step: each for step, each in own.items() if isfinite(self.cost(step))}
 
     def tracked_evaluations(self) -> list[Evaluation]:
         """Those that make its curve: of the suite used in training, or else of the newest one's."""
@@ -102,7 +126,7 @@ class Run:
         return InputError(f"{self.folder / 'metrics.jsonl'}, step {step}: {what} is not a number")
 
 
-def read_runs(arguments: Sequence[str]) -> list[Run]:
+def read_runs(arguments: Sequence[str], axis: str = "steps") -> list[Run]:
     """A folder given twice counts once, so that `report runs/base runs/*` chooses the first."""
     distinct: dict[str, Path] = {}
     for argument in arguments:
@@ -110,21 +134,23 @@ def read_runs(arguments: Sequence[str]) -> list[Run]:
         distinct.setdefault(os.path.realpath(folder), folder)
     folders = list(distinct.values())
     names = _names(folders)
-    return [_read_run(number, names[number], folder) for number, folder in enumerate(folders)]
+    return [_read_run(number, names[number], folder, axis) for number, folder in enumerate(folders)]
 
 
 def _names(folders: list[Path]) -> list[str]:
     """As many of their paths' last parts as tell them all apart."""
     paths = [Path(os.path.abspath(folder)) for folder in folders]
+    # An evaluation's step alone would say nothing, so it keeps its run's name.
+    more = {path: 2 * (path.parent.name == "evals") for path in paths}
+    root = os.path.commonpath([Path(*path.parts[: -1 - more[path]] or "/") for path in paths])
     for length in range(1, max(len(path.parts) for path in paths) + 1):
-        # An evaluation's step alone would say nothing, so it keeps its run's name.
-        names = [str(Path(*path.parts[-length - 2 * (path.parent.name == "evals") :])) for path in paths]
+        names = [str(Path(*path.relative_to(root).parts[-length - more[path] :])) for path in paths]
         if len(set(names)) == len(names):
             break
     return names
 
 
-def _read_run(number: int, name: str, folder: Path) -> Run:
+def _read_run(number: int, name: str, folder: Path, axis: str) -> Run:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
     if not (folder / "metrics.jsonl").exists():
@@ -135,13 +161,27 @@ def _read_run(number: int, name: str, folder: Path) -> Run:
         raise InputError(f"{folder} has neither a run's metrics.jsonl nor an evaluation's results.json")
     begun = sorted(path for path in folder.glob("evals/[!.]*") if path.is_dir())
     finished = [path for path in begun if (path / "results.json").exists()]
-    return Run(
-        number,
-        name,
-        folder,
-        sorted(map(read_evaluation, finished), key=lambda evaluation: evaluation.step or 0),
-        {key: without_home(as_toml(x)) for key, x in stored_settings(folder / "recipe.toml").items()},
-        {row.step: row.model_extra or {} for row in records(folder / "metrics.jsonl", Step)},
-        [path.name for path in begun if path not in finished],
-        trained=True,
+    evaluations = sorted(map(read_evaluation, finished), key=lambda evaluation: evaluation.step or 0)
+    stored = stored_settings(recipe := folder / "recipe.toml")
+    settings = {key: without_home(as_toml(value)) for key, value in stored.items()}
+    with reading(recipe):
+        aside = {"seed", "out"} | _FITTED - set_by_hand(recipe.read_text(encoding="utf-8-sig"))
+    shared = (
+        x for x in settings.items() if x[0] not in aside and not x[0].startswith(("log.", "checkpoint."))
     )
+    metrics = {
+        row.step: {"step": row.step, **(row.model_extra or {})}
+        for row in records(folder / "metrics.jsonl", Step)
+    }
+    unfinished = [path.name for path in begun if path not in finished]
+    run = Run(number, name, folder, evaluations, settings, metrics, unfinished, True, frozenset(shared))
+    if axis == "steps":
+        return run
+    if axis == "tokens" and any("tokens" not in row for row in metrics.values()):
+        run.cost_caveats.append("its tokens are estimated from mean lengths")
+    if (start := min(metrics, default=1)) > 1:
+        run.cost_caveats.append(f"its {axis} before step {start} are not counted")
+    try:
+        return replace(run, costs=costs(metrics.values(), axis, stored))
+    except InputError as error:
+        raise InputError(f"{folder}: {error}") from None

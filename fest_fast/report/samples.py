@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -15,7 +16,14 @@ _GROUPS_AT_EACH_END = 2
 _CHARACTERS_AT_EACH_END = 800
 
 
+class Message(Record):
+    role: str
+    content: str
+    name: str | None = None
+
+
 class Rollout(Record):
+    in_training: ClassVar[bool] = True
     stream: str
     group: int | str
     answer: str
@@ -23,11 +31,14 @@ class Rollout(Record):
     response: str | None = None
     reward: float | None = None
     parts: dict[str, float] = Field(default_factory=dict)
+    cut_off: bool = False
+    messages: list[Message] = Field(default_factory=list)  # all that follows the prompt, in a conversation
 
 
 class Response(Rollout):
     """An evaluation's line, which holds the same things under other names."""
 
+    in_training = False
     stream: str = Field(alias="benchmark")
     group: int | str = Field(alias="problem_id")
     prompt: str | None = Field(alias="problem")

@@ -11,8 +11,6 @@ import mpmath  # type: ignore[import-untyped]
 
 from ..errors import InputError
 
-AXES = ("steps", "tokens", "hours")
-
 
 def mean_and_margin(values: Sequence[float]) -> tuple[float, float]:
     """Student's 95% interval is the mean, plus or minus the margin. One value's is infinite."""
@@ -42,7 +40,8 @@ def costs(
 ) -> dict[int, float]:
     """By step, what a run had spent at its end, from the step before its first line of metrics on.
 
-    Hours leave out evaluations. `settings`, by dotted key, are for lines from before `tokens` was logged.
+    `axis` is "steps", "tokens" or "hours", which leave out evaluations.
+    `settings`, by dotted key, are for lines from before `tokens` was logged.
     """
     spent: dict[int, float] = {}
     for line in lines:

@@ -1,10 +1,11 @@
 """Figures as text, for the page and the terminal alike."""
 
-from .comparison import Comparisons, Difference
+from .comparison import Comparisons, Ranking
+from .standings import Estimate
 
 
 def figure(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
 def percent(share: float) -> str:
@@ -22,16 +23,42 @@ def duration(seconds: float) -> str:
     return f"{figure(seconds / size)} {unit}"
 
 
-def bounds(difference: Difference) -> str:
-    return " to ".join(map(points, difference.interval)) if difference.interval else "all problems alike"
+def tick(value: float) -> str:
+    units = {1e9: "B", 1e6: "M", 1e3: "k"}
+    size = next((size for size in units if size <= abs(value) < 1e3 * size), 1)
+    return f"{value / size:g}{units.get(size, '')}"
 
 
-def comparison_lines(comparisons: Comparisons, first: str) -> list[str]:
-    lines = [
-        f"  {each.run.name}: {points(each.mean.mean)} ({bounds(each.mean)}) on {', '.join(each.gains)}"
-        + "".join(f"; {caveat}" for caveat in each.caveats())
-        for each in comparisons.made
-    ]
-    lines += [f"  {run.name}: not comparable: {reason}" for run, reason in comparisons.refused.items()]
-    heading = f"accuracy against {first}, in points (95% interval over problems, not over seeds)"
-    return [heading, *lines] if lines else []
+def bounds(estimate: Estimate, signed: bool = True) -> str:
+    ends = map(points if signed else percent, estimate.interval or ())
+    return " to ".join(ends) or f"all {estimate.over} alike"
+
+
+def place(comparisons: Comparisons) -> str:
+    cost = comparisons.cost
+    return "at the newest evaluations" if cost is None else f"after {figure(cost)} {comparisons.axis}"
+
+
+def verdict(ranking: Ranking) -> str:
+    best, *others = ranking.rows
+    leads = {row.standing.group.name: row.from_best.mean for row in others}
+    text = f"{best.standing.group.name} is best, at {percent(best.standing.accuracy().mean)}%"
+    if close := [name for name, lead in leads.items() if not (lead and lead.sign < 0)]:
+        return f"{text}, but cannot be told from {', '.join(close)}"
+    if any(lead and lead.over == "problems" for lead in leads.values()):
+        return f"{text}, by more than the choice of problems explains; other seeds may differ"
+    return f"{text}, by more than the seeds explain"
+
+
+def comparison_lines(comparisons: Comparisons) -> list[str]:
+    lines = []
+    for ranking in (each for each in comparisons.rankings if each.rows[1:]):
+        first = ranking.first.group.name
+        lines.append(f"accuracy against {first}, {place(comparisons)}, in points (95% interval)")
+        for own, each, _ in ranking.rows:
+            gain, caveats = each.mean, list(each.caveats())
+            over = f" over {gain.over}" if gain and gain.interval else ""
+            text = [f"{points(gain.mean)} ({bounds(gain)}{over}) on {', '.join(each.shared)}"] if gain else []
+            lines += [f"  {own.group.name}: {'; '.join(text + caveats)}"] if text or caveats else []
+        lines.append(verdict(ranking))
+    return lines + [f"{group.name}: not comparable: {why}" for group, why in comparisons.refused.items()]

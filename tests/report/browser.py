@@ -5,16 +5,17 @@ import pytest
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 _CHART = """figure => ({
-    x: [...figure.querySelectorAll('text.x')].map(t => [+t.getAttribute('x'), +t.textContent]),
-    y: [...figure.querySelectorAll('text.y')].map(t => [+t.getAttribute('y'), +t.textContent]),
+    x: [...figure.querySelectorAll('text.x')].map(t => [+t.getAttribute('x'), t.textContent]),
+    y: [...figure.querySelectorAll('text.y')].map(t => [+t.getAttribute('y'), t.textContent]),
     log: figure.textContent.includes('log scale'),
     shapes: [...figure.querySelectorAll('polyline, polygon')].map(shape => [
         shape.tagName,
-        document.querySelector(`label.${shape.parentNode.classList[1]}`).innerText.trim(),
+        shape.parentNode.querySelector('title').textContent.split(': ')[0],
         [...shape.points].map(point => [point.x, point.y]),
     ]),
 })"""
 _ROWS = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent.trim().replace(/\\s+/g, ' ')))"
+_NAMES = "rows => rows.map(row => row.cells[0].querySelector('.name')?.textContent)"
 
 
 class Page:
@@ -30,13 +31,17 @@ class Page:
     def texts(self, selector):
         return self.tab.locator(selector).all_text_contents()
 
-    def rows(self, section):
-        return self.tab.locator(f"#{section} tr").evaluate_all(_ROWS)
+    def rows(self, selector):
+        return self.tab.locator(f"#{selector} tr").evaluate_all(_ROWS)
 
-    def table(self, section):
-        """Its cells by the row's heading, then the column's."""
-        header, *rows = self.rows(section)
-        return {row[0]: dict(zip(header[1:], row[1:], strict=False)) for row in rows}
+    def table(self, selector):
+        """Its cells by the row's name, then the column's."""
+        header, *rows = self.rows(selector)
+        names = self.tab.locator(f"#{selector} tr").evaluate_all(_NAMES)[1:]
+        return {
+            name or row[0]: dict(zip(header[1:], row[1:], strict=False))
+            for name, row in zip(names, rows, strict=True)
+        }
 
     def figure(self, title):
         return self.tab.locator(
@@ -45,6 +50,10 @@ class Page:
 
     def lines(self, title):
         return {run: points for kind, run, points in self._shapes(title) if kind == "polyline"}
+
+    def pieces(self, title, name):
+        """Of a line that has gaps."""
+        return [points for kind, run, points in self._shapes(title) if (kind, run) == ("polyline", name)]
 
     def bands(self, title):
         return [points for kind, _, points in self._shapes(title) if kind == "polygon"]
@@ -63,6 +72,7 @@ def assert_line(line, xs, ys, **tolerance):
 
 
 def _read_off(places, ticks, log):
-    at, labels = np.transpose(ticks)
+    powers = str.maketrans({"k": "e3", "M": "e6", "B": "e9"})
+    at, labels = np.transpose([(place, float(label.translate(powers))) for place, label in ticks])
     values = np.polyval(np.polyfit(at, np.log10(labels) if log else labels, 1), places)
     return list(10**values if log else values)

@@ -55,6 +55,19 @@ def write_evaluation(folder, benchmarks, samples=4, ungraded=0.0, **changes):
     return folder
 
 
+def write_seeds(folder, rights, seeds=range(9), line=None, **settings):
+    """A run of two steps for each of `rights`: how many of 100 samples it ends with right, from none."""
+    runs = []
+    for seed, right in zip(seeds, rights, strict=False):
+        metrics = [{"reward": step * right / 100, **(line or {})} for step in (1, 2)]
+        runs.append(
+            write_run(folder / f"seed-{seed}", metrics, **{"method": folder.name} | settings, seed=seed)
+        )
+        for step, count in ((0, 0), (2, right)):
+            write_evaluation(runs[-1] / f"evals/{step}", {"sums": [count, count]}, samples=100)
+    return runs
+
+
 def rollout_group(number, responses, stream="problems", prompt="a prompt"):
     """`responses` has each one's reward."""
     common = {"stream": stream, "update": 0, "group": number, "answer": "7", "prompt_ids": [1]}

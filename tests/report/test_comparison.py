@@ -15,7 +15,7 @@ def printed(tmp_path, capsys):
 
     def report(*folders):
         assert main(["report", *map(str, folders), "--out", str(tmp_path / "report.html")]) == 0
-        return [line.strip() for line in capsys.readouterr().out.splitlines()[1:-1]]
+        return [line.strip() for line in capsys.readouterr().out.splitlines() if "b: " in line]
 
     return report
 
@@ -37,7 +37,8 @@ def test_the_interval_is_that_of_a_plain_paired_bootstrap(show, tmp_path):
     page = show(*pair(tmp_path, {name: right.tolist() for name, right in before.items()}, shuffled))
 
     def assert_shown(column, mean, draws, points):
-        shown, low, _, high = page.table("difference")["b"][column].split()
+        cells = page.table("difference .ranking")["b"] | page.table("difference .benchmarks")["b"]
+        shown, low, _, high, *_ = cells[column].split()
         assert shown == f"{mean:+.1f}"
         assert [float(low), float(high)] == approx(np.quantile(draws, [0.025, 0.975]), abs=points)
 
@@ -46,15 +47,15 @@ def test_the_interval_is_that_of_a_plain_paired_bootstrap(show, tmp_path):
     for name, gain in gains.items():
         assert_shown(name, gain.mean(), draws[name], points=1)
     mean = (gains["small"].mean() + gains["large"].mean()) / 2
-    assert_shown("unweighted mean", mean, sum(draws.values()) / 2, points=0.3)
+    assert_shown("from a", mean, sum(draws.values()) / 2, points=0.3)
     assert page.texts(".caveat") == []
 
 
 def test_only_problems_that_both_have_count(printed, tmp_path):
     first, second = {"sums": {"x": 4, "y": 1, "z": 2}, "only here": [4]}, {"sums": {"y": 8, "z": 4, "w": 0}}
     assert printed(*pair(tmp_path, first, second, samples=8, suite="other")) == [
-        "b: +37.5 (+0.0 to +75.0) on sums; not the same suite: 2 problems in common, of 3 and 4; "
-        "8 samples a problem against 4"
+        "b: +37.5 (+0.0 to +75.0 over problems) on sums; "
+        "not the same suite: 2 problems in common, of 3 and 4; 8 samples a problem against 4"
     ]
 
 
@@ -81,13 +82,25 @@ def test_each_shared_suite_is_compared_at_its_newest(show, tmp_path):
     for run, right in ((first, 4), (second, 0)):
         write_evaluation(run / "evals/5-hash", {"sums": [right], "exam": [right]}, suite="full")
     page = show(first, second, bare)
-    assert page.rows("difference") == [
-        ["run", "sums", ""],
-        ["b step 5 against step 10", "+25.0 all problems alike", ""],
-        ["run", "sums", "exam", "unweighted mean", ""],
-        ["b", *["-100.0 all problems alike"] * 3, ""],
+    assert [[row[0], row[3]] for row in page.rows("difference .ranking")] == [
+        ["runs", "from a"],
+        ["b best at step 5 step 5 against step 10", "+25.0 all problems alike"],
+        ["a at step 10", ""],
+        ["runs", "from a"],
+        ["a best at step 5", ""],
+        ["b at step 5", "-100.0 all problems alike"],
     ]
     assert page.texts("#difference .warning") == ["c is not comparable: it has no finished evaluation."]
+
+
+def test_those_that_the_first_cannot_be_compared_with_are_still_ranked(show, tmp_path):
+    hot = write_evaluation(tmp_path / "hot", {"sums": [4] * 9}, suite="hot", temperature=1.0)
+    page = show(
+        write_run(tmp_path / "bare"), hot, *pair(tmp_path, {"sums": [0] * 9}, {"sums": [1, 2, 3] * 3})
+    )
+    assert page.texts(".verdict") == [
+        "b is best, at 50.0%, by more than the choice of problems explains; other seeds may differ."
+    ]
 
 
 def test_math_with_no_recorded_grader_is_paired_with_math_verify(printed, tmp_path):

@@ -29,8 +29,9 @@ def test_it_writes_the_page_without_torch(tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True
     )
     assert result.stdout.splitlines() == [
-        "accuracy against base, in points (95% interval over problems, not over seeds)",
-        "  run: +12.5 (+0.0 to +25.0) on sums",
+        "accuracy against base, at the newest evaluations, in points (95% interval)",
+        "  run: +12.5 (+0.0 to +25.0 over problems) on sums",
+        "run is best, at 12.5%, but cannot be told from base",
         "wrote report.html",
         "False",
     ]
@@ -118,5 +119,10 @@ def test_wrong_arguments_are_refused(tmp_path, capsys, monkeypatch):
     assert "neither a run's metrics.jsonl nor" in refusal(capsys, ".")
     assert "begun is an unfinished evaluation" in refusal(capsys, "begun")
     assert "more right responses than samples" in refusal(capsys, "impossible")
-    assert "must name an .html file" in refusal(capsys, "run", "--out", "run/metrics.jsonl")
+    for flag, suffix in {"--out": ".html", "--csv": ".csv", "--latex": ".tex"}.items():
+        assert f"must name a file that ends in {suffix}" in refusal(capsys, "run", flag, "run/metrics.jsonl")
+    assert "no run has a finished evaluation" in refusal(capsys, "run", "--csv", "table.csv")
+    assert "no run has an evaluation at 5 steps" in refusal(capsys, "run", "--at", "5")
+    assert "run: the metrics of step 1 do not tell its hours" in refusal(capsys, "run", "--against", "hours")
+    assert not list(tmp_path.glob("*.*"))
     assert "cannot be written" in refusal(capsys, "run", "--out", "run/recipe.toml/page.html")

@@ -45,7 +45,7 @@ def test_the_page_shows_what_the_runs_logged(show, workshop, tiny_folder):
         accuracy = [100 * results(run / f"evals/{step}")["mean"]["avg"] for step in (0, 2, 3)]
         assert_line(page.lines("Held-out accuracy")[run.name], [0, 2, 3], accuracy)
         gain = accuracy[-1] - 100 * results(base)["mean"]["avg"]
-        assert page.table("difference")[run.name]["data"].startswith(f"{gain:+z.1f} ")
+        assert page.table("difference")[run.name]["from base"].startswith(f"{gain:+z.1f} ")
     assert page.texts(".caveat, .warning") == []
     last = results(spin / "evals/3")["benchmarks"]["data"]
     avg, passed = (
