@@ -8,7 +8,8 @@ from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from functools import cache, partial
 
-from ..data.examples import joined, read_source, require_named
+from ..data.conversations import Transcript
+from ..data.examples import joined, read_for, require_named
 from ..data.sources import each_source
 from ..data.tokens import Codec
 from ..recipe.files import checked
@@ -63,14 +64,15 @@ def run(options: Namespace) -> int:
     with ExitStack() as stack:
         grader = cache(lambda: stack.enter_context(Grader(recipe.reward)))  # most files never need one
         with_rows = ":" in recipe.reward.function and grader().reads_rows
-        read = partial(read_source, settings=recipe.data, with_rows=with_rows)
+        read = partial(read_for, recipe, with_rows=with_rows)
         reading = joined([read(path) for path in each_source(options.file)])
         require_named({", ".join(options.file): reading}, recipe.data, ["problem", "answer", "demo"])
         evaluations = {name: read(name).examples for name in each_source(options.eval)}
         measured = measure(reading, recipe, _codec(recipe) if options.model else None, grader)
         if options.json:
             for example in measured.examples:
-                print(json.dumps(example.problem.cells() | {"answer": example.answer, "demo": example.demo}))
+                demo = example.demo.turns.messages() if isinstance(example.demo, Transcript) else example.demo
+                print(json.dumps(example.problem.cells() | {"answer": example.answer, "demo": demo}))
             print(*map(printable, measured.counts), sep="\n", file=sys.stderr)
             return 0
         if isinstance(sys.stdout, io.TextIOWrapper):  # for a terminal that is not UTF-8

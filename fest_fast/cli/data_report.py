@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from textwrap import indent
 
-from ..data.demos import demo_faults
+from ..data.conversations import Transcript, turns_of
+from ..data.demos import TOO_LONG, demo_faults, lay_out, writable
 from ..data.examples import Example, Reading, problem_key
 from ..data.overlap import shared_problems
 from ..data.rows import quoted
@@ -31,22 +33,27 @@ class Measured:
 
 def measure(reading: Reading, recipe: Recipe, codec: Codec | None, grader: Callable[[], Grader]) -> Measured:
     examples, left_out = reading.examples, f"left out {reading.unanswered:,} rows with no answer"
+    refused: list[str] = []
     if codec is None:
-        prompts, demos = [len(str(e.problem)) for e in examples], [len(e.demo) for e in examples]
+        prompts = [len(str(e.problem)) for e in examples]
+        demos = [len(str(turns_of(e.demo))) for e in examples]
     else:
         longest_prompt, longest_demo = recipe.data.max_prompt_tokens, recipe.rollout.max_tokens
-        examples = [e for e in examples if codec.may_fit(e.problem, longest_prompt)]
+        examples, refused = writable(examples, codec, "the file")
+        rows, examples = len(examples), [e for e in examples if codec.may_fit(e.problem, longest_prompt)]
         prompts = [len(ids) for ids in codec.each_prompt_ids([e.problem for e in examples])]
-        demos = [_demo_length(e, codec, longest_demo) for e in examples]
-        fitting = [
-            (e, demo) for e, p, demo in zip(examples, prompts, demos, strict=True) if p <= longest_prompt
-        ]
+        fitting = [e for e, length in zip(examples, prompts, strict=True) if length <= longest_prompt]
+        examples, demos, unfit = [], [], Counter[str]()
+        for example in fitting:
+            demo, fault = lay_out(example, recipe, codec) if example.demo else (None, "")
+            demos.append(len(demo.response) if demo else (longest_demo + 1) * (fault == TOO_LONG))
+            examples.append(replace(example, demo="") if fault else example)
+            unfit[fault] += 1
         left_out += (
-            f" and {len(reading.examples) - len(fitting):,} with a prompt over {longest_prompt:,} "
-            f"tokens; passed over {sum(demo > longest_demo for _, demo in fitting):,} demos "
-            f"over {longest_demo:,} tokens"
+            f" and {rows - len(fitting):,} with a prompt over {longest_prompt:,} "
+            f"tokens; passed over {unfit.pop(TOO_LONG, 0):,} demos over {longest_demo:,} tokens"
         )
-        examples = [replace(e, demo="") if demo > longest_demo else e for e, demo in fitting]
+        refused += [f"passed over {count:,} demos {fault}" for fault, count in unfit.items() if fault]
     faults = demo_faults(examples, recipe, grader, codec)
     notes = [
         f"passed over {count:,} demos {fault}, such as {gold_and_ending(examples[faults.index(fault)])}"
@@ -55,15 +62,13 @@ def measure(reading: Reading, recipe: Recipe, codec: Codec | None, grader: Calla
     examples = [replace(e, demo="") if fault else e for e, fault in zip(examples, faults, strict=True)]
     notes += shortened_demos((e.demo for e in examples), stop := recipe.rollout.stop)
     if stop and codec is None:
-        examples = [replace(e, demo=up_to_stop(e.demo, stop)) for e in examples]
+        examples = [
+            e if isinstance(e.demo, Transcript) else replace(e, demo=up_to_stop(e.demo, stop))
+            for e in examples
+        ]
     count = f"{len(examples):,} examples, {sum(bool(e.demo) for e in examples):,} with a demo; {left_out}"
-    return Measured(examples, prompts, [n for n in demos if n], codec, [count, *reading.notes, *notes])
-
-
-def _demo_length(example: Example, codec: Codec, longest: int) -> int:
-    if not codec.may_fit(example.demo, longest):
-        return longest + 1
-    return len(codec.demo_ids(example.problem, example.demo)) if example.demo else 0
+    counts = [count, *reading.notes, *refused, *notes]
+    return Measured(examples, prompts, [n for n in demos if n], codec, counts)
 
 
 def report(
@@ -95,14 +100,21 @@ def _columns(reading: Reading) -> list[str]:
 
 
 def _sample(example: Example, codec: Codec | None) -> list[str]:
-    prompt, demo = _excerpt(str(example.problem)), example.demo
-    if codec:
+    prompt, demo, marks = _excerpt(str(example.problem)), _excerpt(str(turns_of(example.demo))), ""
+    if codec and example.demo:
+        trace = codec.demo_trace(example.problem, example.demo)
+        prompt, demo = codec.decode(trace.prompt), ""
+        mask = trace.loss_mask[len(trace.prompt) :]
+        for is_trained, run in groupby(zip(mask, trace.response, strict=True), lambda pair: pair[0]):
+            text = _excerpt(codec.decode([token for _, token in run]))
+            demo += f"⟦{text}⟧" if is_trained and 0 in mask else text
+        marks = ", of which ⟦this⟧ is trained on" * (0 in mask)
+    elif codec:
         prompt = codec.decode(codec.prompt_ids([example.problem])[0])
-        demo = demo and codec.decode(codec.demo_ids(example.problem, demo))
     return [
         *_section("A prompt" + (", as the model sees it" if codec else ""), [prompt]),
         *_section("Its answer", [_excerpt(example.answer)]),
-        *_section("Its demo", [_excerpt(demo)] if demo else []),
+        *_section("Its demo" + marks, [demo] if demo else []),
         *_section("The prompt ends with", [repr(prompt[-40:])] if codec else []),
     ]
 

@@ -1,24 +1,56 @@
-"""Finds the demos that would teach a wrong answer, or none."""
+"""Finds what a template cannot write, and the demos that do not fit, or teach a wrong answer or none."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 
-from ..errors import RunError
+from ..errors import InputError, RunError
 from ..labels import undressed
 from ..recipe.schema import Recipe
-from ..records import Verdict
+from ..records import Trace, Verdict
 from ..verifier.answers import Case, commitments
 from ..verifier.grader import Grader
+from .conversations import turns_of
 from .examples import Example
 from .golds import read_gold
 from .stops import up_to_stop
-from .tokens import Codec
+from .tokens import ANOTHER_TEMPLATE, Codec
 
+TOO_LONG = "for length"
 _WRONG, _CUT = "whose final answer is wrong", "that rollout.stop would cut before their answer"
 _PLAIN_NUMBER, _NUMBER = re.compile(r"-?\d+(?:\.\d+)?"), re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?")
 _BRACKETED = re.compile(r"\A\((\d+)\)\Z")
 _ENDS_ON_A_NUMBER = re.compile(r"\d[$*]*\.?\s*\Z")
 _TAIL = 300  # characters, in which a conclusion is looked for
+
+
+def writable(examples: list[Example], codec: Codec, name: str) -> tuple[list[Example], list[str]]:
+    """Without those whose turns or tools the template cannot write, and with a line for each cause."""
+    faults = [codec.fault(example.problem) for example in examples]
+    lines = [f"left out {count:,} rows {fault}" for fault, count in Counter(filter(None, faults)).items()]
+    if faults and all(faults):
+        raise InputError(f"{name} has no rows but {len(faults):,} {faults[0]}. {ANOTHER_TEMPLATE}")
+    return [example for example, fault in zip(examples, faults, strict=True) if not fault], lines
+
+
+def lay_out(example: Example, recipe: Recipe, codec: Codec) -> tuple[Trace | None, str]:
+    """The demo as a rollout would have it; and why it is passed over, or ""."""
+    longest_prompt, longest = recipe.data.max_prompt_tokens, recipe.rollout.max_tokens
+    if not (
+        codec.may_fit(example.problem, longest_prompt)
+        and codec.may_fit(turns_of(example.demo), longest_prompt + longest)
+    ):
+        return None, TOO_LONG
+    if fault := codec.fault(example.problem):
+        return None, fault
+    codec.render(example.problem)  # a template that refuses any prompt stops the run
+    try:
+        demo = codec.demo_trace(example.problem, example.demo)
+    except InputError as error:
+        return None, f"that cannot be written ({error})"
+    if len(demo.prompt) > longest_prompt or len(demo.response) > longest:
+        return demo, TOO_LONG
+    return demo, "" if demo.token_count else "with nothing to train on"
 
 
 def demo_faults(

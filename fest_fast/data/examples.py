@@ -12,9 +12,9 @@ from functools import cache
 from ..errors import InputError
 from ..labels import option_key, split_label
 from ..notation import plain_notation
-from ..recipe.schema import DataSettings
+from ..recipe.schema import DataSettings, Recipe, RolloutSettings
 from .cells import is_missing
-from .conversations import Conversation
+from .conversations import Conversation, Transcript
 from .files import read_rows
 from .golds import Gold
 from .options import Options, gold_letters, letter_among, options_in, read_options, with_options
@@ -44,10 +44,10 @@ _NO_ANSWER = re.compile(
 class Example:
     problem: Conversation
     answer: str
-    demo: str = ""
+    demo: str = ""  # perhaps a `Transcript`
     benchmark: str = ""  # where the file names one
     choices: tuple[str, ...] = ()  # each listed option's `option_key`, if the answer is one or its letter
-    row: bytes = b""  # the file's whole row, pickled, if the reward asks for it
+    row: bytes = b""  # the file's whole row, pickled, if the reward or the environment reads it
     full_answer: str = ""  # with the unit or the order that `answer` lacks, for math-verify's sake
 
     @property
@@ -74,12 +74,23 @@ def problem_key(problem: Conversation | str) -> str:
     return " ".join(unicodedata.normalize("NFC", str(problem)).split())
 
 
-def read_source(source: str, settings: DataSettings | None = None, with_rows: bool = False) -> Reading:
+def read_for(recipe: Recipe, source: str, with_rows: bool) -> Reading:
+    """A reward of one's own may ask the environment, and then needs no gold."""
+    with_rows = ":" in recipe.reward.function and (with_rows or bool(recipe.rollout.environment))
+    return read_source(source, recipe.data, with_rows, recipe.rollout)
+
+
+def read_source(
+    source: str,
+    settings: DataSettings | None = None,
+    with_rows: bool = False,
+    rollout: RolloutSettings | None = None,
+) -> Reading:
     """A file that lacks a column named in `settings` is read by the usual names: see `require_named`.
 
     `with_rows` is for a reward that reads each example's row, and so needs no gold.
     """
-    table, left_out = Table(source, settings or DataSettings(), with_rows), Counter[str]()
+    table, left_out = Table(source, settings or DataSettings(), with_rows, rollout), Counter[str]()
     digest = hashlib.sha256()
     for number, cells in read_rows(source, table.known):
         if all(is_missing(cell) or cell == "" for cell in cells.values()):
@@ -95,7 +106,7 @@ def read_source(source: str, settings: DataSettings | None = None, with_rows: bo
     examples, faults = examples_in(table) if table.rows else ([], [])
     left_out.update(filter(None, faults))
     no_gold = [
-        not (x.answer or x.row) or f in (_SKIPPED, _PLACEHOLDER)
+        not (x.answer or with_rows or x.problem.fault) or f in (_SKIPPED, _PLACEHOLDER)
         for x, f in zip(examples, faults, strict=True)
     ]
     if 2 * left_out[TEMPLATED_TWICE] > len(examples):
@@ -130,11 +141,15 @@ def examples_in(table: Table) -> tuple[list[Example], list[str]]:
             return _SKIPPED
         return _PLACEHOLDER if skipped and settings.clean_answers and _NO_ANSWER.fullmatch(gold) else ""
 
-    examples, faults = [], []
+    examples, faults, passed_over = [], [], Counter[str]()
     for problem, gold, demo, benchmark, row, (listed, letters) in zip(
         problems, golds, demos, benchmarks, table.whole, options, strict=True
     ):
-        example = Example(problem, gold.answer, demo, benchmark, row=row, full_answer=gold.full_answer)
+        if unfit := isinstance(demo, Transcript) and not problem.fault and _transcript_fault(demo, problem):
+            passed_over[unfit] += 1
+        example = Example(
+            problem, gold.answer, "" if unfit else demo, benchmark, row=row, full_answer=gold.full_answer
+        )
         fault = cannot_be_asked(problem, settings.template)
         if letters:
             example = _with_options(example, listed, letters)
@@ -142,6 +157,7 @@ def examples_in(table: Table) -> tuple[list[Example], list[str]]:
             fault = gold_fault(gold.answer) or fault or (_NO_OPTION if listed else "")
         examples.append(_for_the_verifier(example) if settings.clean_answers else example)
         faults.append(fault)
+    table.notes += [f"passed over {count:,} demos {unfit}" for unfit, count in passed_over.items()]
     if not table.found["options"] and any(example.choices for example in examples):
         table.found["options"] = ["the problem"]
     if not table.in_format:
@@ -177,6 +193,13 @@ def joined(readings: Sequence[Reading]) -> Reading:
         sum(reading.rows for reading in readings),
         " ".join(reading.digest for reading in readings),
     )
+
+
+def _transcript_fault(demo: Transcript, problem: Conversation) -> str:
+    opening, question = problem_key(demo.opening), problem_key(problem.question)
+    if opening not in question and question not in opening:
+        return "that begin with another question than their row's"
+    return demo.fault
 
 
 def _read_benchmark(cell: object, _: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, TextIO
 
@@ -27,6 +28,9 @@ def _objects(text: TextIO, name: str) -> Rows:
     """The items of an array, each with its place; or objects one after another, each with its line."""
     held = text.read(_PIECE)
     array = _ARRAY.match(held)
+    with suppress(ValueError, RecursionError):  # each line may be a bare chat
+        if array and _is_message(_DECODER.raw_decode(held[array.end() :].lstrip())[0]):
+            array = None
     end = array.end() if array else 0
     line, place = 1 + held.count("\n", 0, end), 1
     while True:
@@ -45,10 +49,15 @@ def _objects(text: TextIO, name: str) -> Rows:
             raise bad_row(name, number, _cause(error, start, line)) from None
         except (ValueError, RecursionError) as error:
             raise bad_row(name, number, f"expected JSON Lines or JSON ({first_line(error)})") from None
+        row = {"messages": row} if isinstance(row, list) and any(map(_is_message, row)) else row
         if not isinstance(row, dict) or end - start > MAX_ROW:
             raise bad_row(name, number, TOO_LARGE if isinstance(row, dict) else "a row must be a JSON object")
         yield number, row
         line, place = line + held.count("\n", start, end), place + 1
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() - {"name"} in ({"role", "content"}, {"from", "value"})
 
 
 def _cause(error: json.JSONDecodeError, start: int, line: int) -> str:

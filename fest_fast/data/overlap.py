@@ -25,7 +25,8 @@ def shared_problems(ours: Sequence[Example], others: Iterable[Sequence[Example]]
 
 
 def question_key(problem: Conversation) -> str:
-    return problem_key(" ".join(turn.content for turn in problem if turn.role != "system"))
+    asked = problem[: problem.asked_at + 1]
+    return problem_key(" ".join(turn.content for turn in asked if turn.role != "system"))
 
 
 def _without_instruction(keys: list[str]) -> list[str]:

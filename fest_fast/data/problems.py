@@ -3,10 +3,12 @@
 import json
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ..errors import InputError
-from .cells import is_chat, read_problem
+from .cells import read_problem, written_list
+from .chats import is_chat, read_tools
 from .conversations import Conversation, Message
 from .rows import Row, column_name
 from .shapes import AFTER, BEFORE, PLACE, SYSTEM
@@ -36,11 +38,12 @@ def whole_problems(table: Table) -> list[Conversation]:
         table.found["problem"] = list(dict.fromkeys(table.in_format))
         problems = table.each(lambda row: _required(table, _formatted(table, row, {})))
     else:
-        problems = table.column("problem", read_problem, Conversation())
+        read = partial(read_problem, many_turns=table.many_turns)
+        problems = table.column("problem", read, Conversation())
         table.each(lambda _, problem: _required(table, problem), problems)
-        table.note_rivals("problem", read_problem)
+        table.note_rivals("problem", read)
         problems = _in_part_of_the_format(table, _with_parts(table, problems))
-    return _with_system_messages(table, problems)
+    return _with_tools(table, _with_system_messages(table, problems))
 
 
 def has_media(cells: Row) -> bool:
@@ -58,6 +61,8 @@ def has_media(cells: Row) -> bool:
 
 def cannot_be_asked(problem: Conversation, template: str) -> str:
     """The reason, or ""."""
+    if problem.fault:
+        return problem.fault
     if template != "none" and _TEMPLATED.search(str(problem)):
         return TEMPLATED_TWICE
     question = problem.question.strip()
@@ -88,7 +93,7 @@ def _restore_chat(row: Row) -> None:
     """Our own files have a chat twice, and as text it has lost its roles."""
     with suppress(InputError):
         if is_chat(chat := row.get("messages")) and str(read_problem(chat, "")) == row.get("problem"):
-            row["problem"] = chat
+            row["problem"] = row.pop("messages")
 
 
 def _required(table: Table, problem: Conversation) -> Conversation:
@@ -161,7 +166,7 @@ def _formatted(table: Table, row: Row, given: dict[str, Conversation]) -> Conver
     text = PLACE.sub(
         lambda x: parts[column_name(x[1])].question if x[1] else x[0][0], table.settings.problem_format
     )
-    chat = next((part for part in parts.values() if len(part) > 1), Conversation())
+    chat = next((part for part in parts.values() if len(part) > 1 or part.fault), Conversation())
     return chat.asking(text) if any(parts.values()) else Conversation()
 
 
@@ -176,7 +181,7 @@ def _with_system_messages(table: Table, problems: list[Conversation]) -> list[Co
 
     problems = table.each(with_own, problems) if names else problems
     if not table.settings.keep_system_messages:
-        bare = [Conversation(x for x in problem if x.role != "system") for problem in problems]
+        bare = [Conversation(x for x in problem if x.role != "system" or x.fault) for problem in problems]
         if count := sum(old != new for old, new in zip(problems, bare, strict=True)):
             table.notes.append(
                 f"dropped {count:,} rows' system messages: data.keep_system_messages keeps them"
@@ -187,11 +192,23 @@ def _with_system_messages(table: Table, problems: list[Conversation]) -> list[Co
     return problems
 
 
+def _with_tools(table: Table, problems: list[Conversation]) -> list[Conversation]:
+    if not table.has("tools") or "tools" in table.in_format or table.settings.template == "none":
+        return problems
+    cells = [written_list(table.cell(row, "tools")) for row in table.rows]
+    tools = list(map(read_tools, cells))
+    table.found["tools"] = ["tools"] * any(tools)
+    if unread := sum(bool(cell) and not read for cell, read in zip(cells, tools, strict=True)):
+        table.notes.append(f"the tools of {unread:,} rows are not shown: they are not lists of JSON schemas")
+    each = zip(problems, tools, strict=True)
+    return [problem.asking(problem.question, tools=json.dumps(read, default=str)) for problem, read in each]
+
+
 def _part(table: Table, row: Row, name: str) -> Conversation:
     """A cell as a part of a problem. Unless it is text or a chat, it is written as JSON."""
     cell = table.cell(row, name)
     if isinstance(cell, str) or (is_chat(cell) and any(x.keys() & {"role", "from"} for x in cell)):
-        return read_problem(cell, name)
+        return read_problem(cell, name, table.many_turns)
     return Conversation.of("" if cell is None else json.dumps(cell, ensure_ascii=False, default=str))
 
 

@@ -17,6 +17,7 @@ _SCHEMA = pa.schema(
     {
         "ids": _IDS,
         "demo": _IDS,
+        "demo_mask": pa.large_binary(),  # if any of it is not trained on. Older files lack the column
         "question": _TEXT,
         "gold": _TEXT,  # as JSON, which holds half a surrogate pair where UTF-8 cannot
         "row": pa.large_binary(),
@@ -62,6 +63,12 @@ def read_prompts(path: Path) -> Iterator[Prompt]:
             yield _prompt(cells | {"row": cells["row"] and pickle.dumps(json.loads(cells["row"]))})
 
 
+def demo_mask(prompt: Prompt) -> bytes:
+    """Empty if all is trained on."""
+    mask = prompt.demo.loss_mask[len(prompt.ids) :] if prompt.demo else b""
+    return mask if 0 in mask else b""
+
+
 def _batches(rows: Iterator[dict[str, Any]]) -> Iterator[pa.RecordBatch]:
     while some := list(islice(rows, _AT_ONCE)):
         yield pa.RecordBatch.from_pylist(some, _SCHEMA)
@@ -69,12 +76,13 @@ def _batches(rows: Iterator[dict[str, Any]]) -> Iterator[pa.RecordBatch]:
 
 def _cells(prompt: Prompt) -> dict[str, Any]:
     gold = json.dumps([prompt.answer, prompt.full_answer, prompt.choices])
-    return vars(prompt) | {"demo": prompt.demo and prompt.demo.response, "gold": gold}
+    demo = prompt.demo and prompt.demo.response
+    return vars(prompt) | {"demo": demo, "demo_mask": demo_mask(prompt), "gold": gold}
 
 
 def _prompt(cells: dict[str, Any]) -> Prompt:
     ids, (answer, full_answer, choices) = cells["ids"], json.loads(cells["gold"])
-    demo = Trace(ids, cells["demo"]) if cells["demo"] else None
+    demo = Trace(ids, cells["demo"], cells.get("demo_mask") or b"") if cells["demo"] else None
     return Prompt(ids, answer, demo, tuple(choices), cells["row"], full_answer, cells["question"])
 
 

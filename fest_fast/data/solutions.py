@@ -4,6 +4,7 @@ from typing import Any
 
 from ..errors import InputError
 from .cells import DIALOGUES, is_missing, read_demo
+from .conversations import Transcript
 from .golds import Gold, gold_in_solution, read_gold, read_gold_as_written
 from .rows import Row, bad_row, quoted
 from .shapes import MARK, OTHER_GOLD
@@ -62,8 +63,9 @@ def _given_demos(table: Table) -> list[str]:
     """But for those that are marked wrong. A mark beside a model's attempt says nothing of a reference."""
 
     def demo_in(cell: Any, name: str) -> str:
+        holds_the_problem = name in table.found["problem"]
         try:
-            return read_demo(cell, name, holds_the_problem=name in table.found["problem"])
+            return read_demo(cell, name, holds_the_problem, table.many_turns)
         except InputError:
             if name in table.names["demo"].sure:
                 raise
@@ -104,7 +106,7 @@ def _is_only(gold: Gold, demo: str) -> bool:
     is_bare = 0 < len(demo) <= _LONGEST_BARE_ANSWER and not any(
         x in demo for x in ("\\boxed", "\\fbox", "####")
     )
-    return is_bare and read_gold(demo).answer == gold.answer
+    return is_bare and not isinstance(demo, Transcript) and read_gold(demo).answer == gold.answer
 
 
 def _require_no_other_gold(table: Table, golds: list[Gold]) -> None:

@@ -17,17 +17,17 @@ from ..recipe.schema import DataSettings, Recipe, Sources
 from ..records import Prompt, Saved, State, Trace
 from ..verifier.grader import Grader
 from .conversations import Conversation
-from .demos import demo_faults
-from .examples import Example, Reading, joined, read_source, require_named
+from .demos import TOO_LONG, demo_faults, lay_out, writable
+from .examples import Example, Reading, joined, read_for, require_named
 from .overlap import shared_problems
-from .prompt_table import PromptTable
+from .prompt_table import PromptTable, demo_mask
 from .sources import each_source, may_be_gone, source_name
 from .stops import shortened_demos
 from .tokens import Codec
 
 _PROBLEMS, _DEMOS, _SHOTS, _REPLACEMENTS = range(4)  # each has its own random numbers
 _SCORES = "demo_reference.safetensors"
-_TOO_LONG, _EVALUATED = "for length", "that are also in eval.files"
+_EVALUATED = "that are also in eval.files"
 
 
 class AllEvaluated(InputError):
@@ -97,6 +97,7 @@ def _fingerprint(prompts: Iterable[Prompt]) -> str:
     digest = hashlib.sha256()
     for prompt in prompts:
         digest.update(json.dumps([prompt.ids, prompt.answer, prompt.demo and prompt.demo.response]).encode())
+        digest.update(demo_mask(prompt))
         if prompt.row:  # equal rows may pickle differently
             digest.update(ascii(pickle.loads(prompt.row)).encode())
     return digest.hexdigest()
@@ -122,7 +123,7 @@ def select(
         paths = {each: each_source(each) for each in sources}
         if not all(paths.values()):
             raise InputError("data.problems names no source")
-        files = {x: read_source(x, data, grader.reads_rows) for x in dict.fromkeys(chain(*paths.values()))}
+        files = {x: read_for(recipe, x, grader.reads_rows) for x in dict.fromkeys(chain(*paths.values()))}
     except InputError as error:
         if not own or own.files != names or not all(map(may_be_gone, sources)):
             raise
@@ -147,12 +148,15 @@ def select(
     if uses_problems:
         reading = readings[_shown(data.problems)]
         unseen = [example for example in reading.examples if example.problem not in evaluated]
-        problems, seen = _pack_problems(unseen, data, codec), len(reading.examples) - len(unseen)
+        seen = len(reading.examples) - len(unseen)
+        unseen, refused = writable(unseen, codec, _shown(data.problems))
+        problems = _pack_problems(unseen, data, codec)
         summary.append(
             f"{len(problems):,} problems from {_shown(data.problems)}; left out {reading.unanswered:,} "
             f"with no answer and {len(unseen) - len(problems):,} with a prompt over "
             f"{data.max_prompt_tokens:,} tokens" + f", and {seen:,} {_EVALUATED}" * bool(seen)
         )
+        summary += refused
     if uses_demos:
         reading = readings[_shown(data.demos)]
         demos, passed_over = _draw_shots(reading, recipe, codec, grader, evaluated)
@@ -211,22 +215,23 @@ def _draw_shots(
         )
     wanted = len(worked) if data.shots == "all" else data.shots
     order = (worked[index] for index in np.random.default_rng([recipe.seed, _SHOTS]).permutation(len(worked)))
-    shots, passed_over = list[Prompt](), Counter({_TOO_LONG: 0})
+    shots, passed_over = list[Prompt](), Counter({TOO_LONG: 0})
     while drawn := list(islice(order, wanted - len(shots))):  # so that no more are graded than need be
         fitting = []
         for example in drawn:
-            if example.problem in evaluated:
-                passed_over[_EVALUATED] += 1
-            elif shot := _as_shot(example, data.max_prompt_tokens, longest, codec):
-                fitting.append((example, shot))
+            demo, fault = (
+                (None, _EVALUATED) if example.problem in evaluated else lay_out(example, recipe, codec)
+            )
+            if demo and not fault:
+                fitting.append((example, _prompt(example, demo.prompt, demo)))
             else:
-                passed_over[_TOO_LONG] += 1
+                passed_over[fault] += 1
         faults = demo_faults([example for example, _ in fitting], recipe, lambda: grader, codec)
         shots += [shot for (_, shot), fault in zip(fitting, faults, strict=True) if not fault]
         passed_over.update(filter(None, faults))
     if not shots or data.shots not in ("all", len(shots)):
         too_long, limits = (
-            passed_over.pop(_TOO_LONG),
+            passed_over.pop(TOO_LONG),
             f"rollout.max_tokens ({longest}) or data.max_prompt_tokens",
         )
         more = f" that fit; {too_long} more are over {limits}" * bool(too_long)
@@ -234,15 +239,6 @@ def _draw_shots(
         error = AllEvaluated if passed_over[_EVALUATED] else InputError
         raise error(f"data.shots is {data.shots}, but {path} has only {len(shots)} demos{more}{marked}")
     return shots, passed_over
-
-
-def _as_shot(example: Example, longest_prompt: int, longest_demo: int, codec: Codec) -> Prompt | None:
-    if not (codec.may_fit(example.problem, longest_prompt) and codec.may_fit(example.demo, longest_demo)):
-        return None
-    (prompt,), demo = codec.prompt_ids([example.problem]), codec.demo_ids(example.problem, example.demo)
-    if len(prompt) > longest_prompt or len(demo) > longest_demo:
-        return None
-    return _prompt(example, prompt, Trace(prompt, demo))
 
 
 def _prompt(example: Example, ids: list[int], demo: Trace | None = None) -> Prompt:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ..errors import InputError
 from ..escapes import as_typed
-from ..recipe.schema import DataSettings
+from ..recipe.schema import DataSettings, RolloutSettings
 from .cells import is_missing, table_cell, written_list
 from .options import gather_options
 from .rows import Row, bad_row, column_name
@@ -25,19 +25,23 @@ _FIRST_ROWS = 20
 class Table:
     """Only the cells that an example may be made from are kept, each under its `column_name`."""
 
-    def __init__(self, name: str, settings: DataSettings, with_rows: bool) -> None:
+    def __init__(
+        self, name: str, settings: DataSettings, with_rows: bool, rollout: RolloutSettings | None = None
+    ) -> None:
         self.name, self.settings, self.with_rows = name, settings, with_rows
+        self._has_environment = bool(rollout and rollout.environment)
+        self.many_turns = self._has_environment or bool(rollout and rollout.tools)
         self.names, self.in_format = names_by_part(settings), columns_in(settings.problem_format)
         known = [name for part in ("problem", "answer", "demo") for name in self.names[part].all]
         self.known = [key for name in known + self.in_format for key in (name, name.partition(".")[0])]
         self.wanted = {*self.known, *self.names["options"].all, *self.names["benchmark"].all}
-        self.wanted |= {*BEFORE, *AFTER, *SYSTEM}
+        self.wanted |= {*BEFORE, *AFTER, *SYSTEM, "tools"}
         self._keeps = cache(
             lambda x: x in self.wanted or x == "cut_off" or MARK.match(x) or OTHER_GOLD.match(x)
         )
         self.rows: list[Row] = []
         self.numbers = array("q")
-        self.whole: list[bytes] = []  # `with_rows`: each as it is written, pickled to be small
+        self.whole: list[bytes] = []  # for the reward or the environment: each as it is written, pickled
         self.first_rows: list[Row] = []  # with every cell
         self.headings: dict[str, str] = {}  # all of them, in order, each with its spelling
         self.separator = ""  # only CSV has one
@@ -57,7 +61,7 @@ class Table:
             self.first_rows.append(row)
         self.rows.append({key: as_typed(cell) for key, cell in row.items() if self._keeps(key)})
         self.numbers.append(number)
-        self.whole.append(pickle.dumps(dict(cells)) if self.with_rows else b"")
+        self.whole.append(pickle.dumps(dict(cells)) if self.with_rows or self._has_environment else b"")
         self.separator = cells.separator if isinstance(cells, TableRow) else ""
         self._kept.update(row)
 

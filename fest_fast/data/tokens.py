@@ -5,21 +5,23 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, first_line
 from ..recipe.schema import DataSettings
+from ..records import Trace
 from ..tools import Tools, tool_schema
-from .conversations import Conversation
+from .conversations import Conversation, turns_of
 from .stops import Stops, up_to_stop
 from .turns import Messages, Turns
 
-_THINK, _THINKING_TOKENS = "<think>", {"</think>", "[/THINK]", "<|channel|>"}
+_THINKING_TOKENS = {"</think>", "[/THINK]", "<|channel|>"}
 _TOKENISED_AT_ONCE = 1024
 # These would reach transformers and not the template, and change what it returns.
 _NOT_OPTIONS = {"tokenize", "add_generation_prompt", "continue_final_message", "chat_template", "messages"}
-_ANOTHER_TEMPLATE = "data.template may name a Jinja file with another"
+ANOTHER_TEMPLATE = "data.template may name a Jinja file with another"
 
 
 class Codec:
@@ -32,7 +34,7 @@ class Codec:
         tools: Tools | None = None,
         has_environment: bool = False,
     ) -> None:
-        """A demo ends at a `stop` string, or with `stop_ids[0]`; a rollout may end with any of them."""
+        """A turn ends at a `stop` string or any of `stop_ids`, of which the first is the EOS."""
         if "" in stop:
             raise InputError("rollout.stop has an empty string, which would end every response at once")
         self.decode: Callable[..., str] = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
@@ -53,18 +55,22 @@ class Codec:
             self._options = {**self._options, "chat_template": _on_day(tokenizer.get_chat_template(), day)}
         self.tools, self.has_many_turns = tools or {}, bool(tools) or has_environment
         self._schemas = {name: tool_schema(function) for name, function in self.tools.items()}
-        self._turns = Turns(tokenizer, stop_ids, self._write)
-        for role, key in [("tool", "tools")] * bool(tools) + [("user", "environment")] * has_environment:
+        self._turns = Turns(tokenizer, self.stop_ids, self._write)
+        for part in ["tools", "tool"] * bool(tools) + ["user"] * has_environment:
             try:
-                self._turns.require_a_place(role)
+                self._turns.require_a_place(part)
             except InputError as error:
-                raise InputError(
-                    f"rollout.{key} cannot be used with this chat template: {error}. {_ANOTHER_TEMPLATE}"
-                ) from None
+                key = "environment" if part == "user" else "tools"
+                raise InputError(f"rollout.{key} cannot be used: {error}. {ANOTHER_TEMPLATE}") from None
 
     def identity(self) -> list[Any]:
         """As JSON, all of the tokenizer that decides the ids."""
-        return [sorted(self.tokenizer.get_vocab().items()), self.tokenizer.chat_template, self.stop_ids[0]]
+        vocabulary = sorted(self.tokenizer.get_vocab().items())
+        return [vocabulary, self.tokenizer.chat_template, self.stop_ids[0], *self.turn_settings().values()]
+
+    def turn_settings(self) -> dict[str, Any]:
+        """As JSON. Empty for a run of one turn, which so has the records of earlier releases."""
+        return {"tools": list(self._schemas.values())} if self.has_many_turns else {}
 
     def prompt_ids(self, problems: Sequence[Conversation]) -> list[list[int]]:
         # A template writes its own BOS; plain text needs the tokenizer's, unless it has one.
@@ -85,16 +91,34 @@ class Codec:
         length = len(str(text))
         return length <= 2**16 or length <= tokens * self._longest_token
 
+    def fault(self, problem: Conversation) -> str:
+        """Why the template cannot write this problem's earlier turns or its tools, or ""."""
+        try:
+            if problem.tools() or any(message.role == "assistant" for message in problem):
+                self.render(problem)
+        except InputError as error:
+            return f"that cannot be written ({error})"
+        return ""
+
     def demo_ids(self, problem: Conversation, demo: str) -> list[int]:
-        _, opened, after = self.render(problem).rpartition(_THINK)
-        if opened and not after.strip() and demo.lstrip().startswith(_THINK):
-            demo = demo.lstrip().removeprefix(_THINK).removeprefix(after)
-        ids = self.tokenizer(demo, add_special_tokens=False)["input_ids"]
-        if length := self.stop_ids.length_to_string(ids):
-            return ids[:length]
-        while ids and ids[-1] in self.stop_ids:
-            ids.pop()
-        return [*ids, self.stop_ids[0]]
+        """Of its last turn."""
+        return self._turns.turn([*problem.messages(), *turns_of(demo).messages()])[0]
+
+    def demo_trace(self, problem: Conversation, demo: str) -> Trace:
+        """As a rollout of the same turns would be. In a run of one turn, the earlier ones are prompt."""
+        turns = turns_of(demo)
+        if not self.has_many_turns:
+            problem, turns = Conversation([*problem, *turns[:-1]]), Conversation(turns[-1:])
+        trace, said = Trace(self.prompt_ids([problem])[0], []), problem.messages()
+        for is_own, run in groupby(turns.messages(), lambda message: message["role"] == "assistant"):
+            said += (messages := list(run))
+            if is_own:
+                trace.extend(*self._turns.turn(said))
+            else:
+                for role in dict.fromkeys(message["role"] for message in messages):
+                    self._turns.require_a_place(role)
+                trace.extend(ids := self.between_turns(trace.response, messages), bytes(len(ids)))
+        return trace
 
     def between_turns(self, turn_ids: list[int], messages: Messages) -> list[int]:
         """The ids that follow a finished turn: the messages of tools or a user, and the generation prompt.
@@ -111,7 +135,12 @@ class Codec:
         return [up_to_stop(text, self.stop_ids.strings) for text in texts]
 
     def render(self, problem: Conversation) -> str:
-        return self._write(problem.messages(), True, problem.tools())
+        messages, tools = problem.messages(), problem.tools()
+        if tools:
+            self._turns.require_a_place("tools")
+        if any("tool_calls" in message for message in messages):
+            self._turns.require_a_place("tool")
+        return self._write(messages, True, tools)
 
     def _write(self, messages: Messages, opens_a_turn: bool, tools: Sequence[dict[str, Any]] = ()) -> str:
         """A row's `tools` are shown beside the run's, which win where a name is in both."""
@@ -122,12 +151,10 @@ class Codec:
         if self._system_prompt and not has_own_system:
             messages = [{"role": "system", "content": self._system_prompt}, *messages]
         if not self.has_template:
-            if schemas:
-                raise InputError("there is no chat template to show the model its tools")
             return "\n\n".join(each["content"] for each in messages) + ("" if self._is_verbatim else "\n")
         options = self._options | ({"tools": list(schemas.values())} if schemas else {})
         try:
-            text = self.tokenizer.apply_chat_template(
+            return self.tokenizer.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=opens_a_turn, **options
             )
         except (TemplateError, TypeError) as error:
@@ -137,9 +164,6 @@ class Codec:
                 else ""
             )
             raise InputError(f"the chat template refuses the prompt: {first_line(error)}{hint}") from None
-        if unseen := [name for name in schemas if name not in text]:
-            raise InputError(f"the chat template does not show the model its tools, such as {unseen[0]}")
-        return text
 
     @cached_property
     def thinks_in_special_tokens(self) -> bool:

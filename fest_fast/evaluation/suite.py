@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..data.examples import Example, problem_key, read_source, require_named
+from ..data.examples import Example, problem_key, read_for, require_named
 from ..data.sources import source_name
 from ..data.tokens import Codec
 from ..errors import InputError
@@ -91,7 +91,7 @@ def read_problems(
     """With a line on each file. No problem is left out for length: that would change its benchmark."""
     found: dict[tuple[str, str], Example] = {}
     summary = []
-    readings = {path: read_source(path, recipe.data, with_rows) for path in recipe.eval.files}
+    readings = {path: read_for(recipe, path, with_rows) for path in recipe.eval.files}
     require_named(readings, recipe.data, named_parts)
     for path, name in _named(recipe.eval.files).items():
         examples, unanswered = readings[path].examples, readings[path].unanswered

@@ -61,6 +61,6 @@ def require_same_data(path: Path, manifest: dict[str, Any], fingerprint: Fingerp
 
 def other_data(path: Path) -> InputError:
     return InputError(
-        f"{path} was trained on other data: data.problems, data.demos or the tokenizer changed. Restore "
-        "them, or go on in a new run with start_from"
+        f"{path} was trained on other data: data.problems, data.demos, the tools or the tokenizer changed. "
+        "Restore them, or go on in a new run with start_from"
     )

@@ -66,7 +66,7 @@ def test_a_lesser_column_does_not_fill_the_gaps_of_a_better_one(save, order):
         ),
         ([{"problem": "a", "answer": 1, "demo": 5}], "row 1: the demo must be text"),
         ([{"problem": "\ud83d", "answer": 1}], "row 1: .*surrogate"),
-        ([{"prompt": CHAT + REPLY, "answer": 1}], "row 1: .*must end with the user's"),
+        ([{"prompt": CHAT + REPLY, "answer": 1}], "row 1: .*ends on no question"),
         ([{"prompt": [{"text": "p"}, *CHAT], "answer": 1}], "row 1: .*its roles are"),
         ([{"prompt": [{"role": "user", "content": [{"file": "x"}]}], "answer": 1}], "row 1: .*not text"),
     ],

@@ -57,7 +57,8 @@ def test_a_messages_other_keys_reach_the_template_and_survive_a_written_file(sav
     turns = chat("user say 1", "assistant so", "tool 1", "user say 2")
     turns[1]["tool_calls"] = [{"name": "add"}]
     path = save([{"prompt": turns, "answer": 2}])
-    assert prompts(path, save("{{ messages[1].tool_calls[0].name }}", "own.jinja")) == ["add"]
+    own = save("{% for m in messages %}{{ m.tool_calls or m.content }}{% endfor %}", "own.jinja")
+    assert "'function': {'name': 'add', 'arguments': {}}" in prompts(path, own)[0]
     assert main(["data", path, "--json"]) == 0
     written = capsys.readouterr().out
     assert json.loads(written)["problem"] == "user: say 1\n\nassistant: so\n\ntool: 1\n\nuser: say 2"
