@@ -11,13 +11,16 @@ TWO_PYTESTS := -m pytest --quiet --numprocesses 2 --dist worksteal
 PYTEST := OMP_NUM_THREADS=1 $(PYTHON) $(TWO_PYTESTS)
 ON_EVERY_STACK := tests/trainer/test_whole_life.py tests/trainer/test_background_saves.py
 
-.PHONY: quickstart reproduce setup lint test test-slow test-compile test-wheel test-stacks test-vllm soak bench bench-sampling peers wheels gpu
+.PHONY: quickstart reproduce evidence setup lint test test-slow test-compile test-wheel test-stacks test-vllm soak bench bench-sampling peers wheels gpu
 
 quickstart: setup
 	.venv/bin/fest-fast train quickstart
 
 reproduce: setup
 	$(PYTHON) -m reproduce
+
+evidence: setup
+	$(PYTHON) -m reproduce.equal_cost
 
 setup: .venv/.ready
 

@@ -2,17 +2,12 @@
 
 import time
 from dataclasses import dataclass, field
-from datetime import date
-from importlib.metadata import version
 from statistics import fmean
 from typing import Any
 
-import torch
-
-from bench.record import hardware
-
 from . import jobs, outcomes
 from .base_model import probe
+from .command import about
 from .design import Arm, Design, Settings, grid, settings
 from .jobs import Job, Workers
 from .task import chains
@@ -114,9 +109,7 @@ class Experiment:
 
     def _about(self) -> dict[str, Any]:
         return {
-            "hardware": hardware(torch.device("cpu")),
-            "date": str(date.today()),
-            "versions": {name: version(name) for name in ("torch", "transformers")},
+            **about(),
             "workers": self.workers.count,
             "cpu_seconds": sum(job.cpu_seconds for job in self._jobs),
             # A resumed stage's wall time would leave out its earlier part.

@@ -45,7 +45,8 @@ class Job:
     def run(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         start = time.process_time()
-        self.work()
+        with redirect_stdout(io.StringIO()):
+            self.work()
         receipt = {"settings": self.settings, "cpu_seconds": time.process_time() - start}
         unfinished = self._receipt.with_suffix(".partial")
         unfinished.write_text(json.dumps(receipt))
@@ -116,7 +117,7 @@ def _command(words: list[str | Path], settings: Settings) -> None:
     for key, value in settings.items():
         values = value if isinstance(value, list) else [value]
         arguments += [f"--{key}", *(str(v).lower() if isinstance(v, bool) else str(v) for v in values)]
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as complaints:
+    with redirect_stderr(io.StringIO()) as complaints:
         status = main(arguments)
     if status:
         raise RunError(f"`fest-fast {' '.join(arguments)}` failed:\n{complaints.getvalue().strip()}")

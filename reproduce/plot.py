@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from .intervals import mean_and_margin
+from fest_fast.report.seeds import mean_and_margin
+
 from .tables import Results, last
 
 _COLOURS = {"fest-grpo": "C0", "fest-dpo": "C9", "grpo": "C1", "grpo-g": "C3", "sft": "C2"}

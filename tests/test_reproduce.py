@@ -8,12 +8,13 @@ import psutil
 import pytest
 
 from fest_fast.errors import RunError
+from fest_fast.methods import recipes
+from fest_fast.recipe.files import checked
 from fest_fast.verifier import Verifier
 from reproduce import jobs
 from reproduce.__main__ import PAGE, SAVED, main, saved_page
 from reproduce.base_model import corpus
-from reproduce.design import ARMS, Design, grid
-from reproduce.intervals import mean_and_margin
+from reproduce.design import ARMS, Design, grid, settings
 from reproduce.task import MODULUS, is_step_by_step
 from reproduce.workspace import Workspace, read_lines
 from tests.tiny import load_recipe
@@ -60,10 +61,6 @@ def test_step_by_step_means_a_value_for_every_step(response, expected):
     assert is_step_by_step(response) == expected
 
 
-def test_the_interval_is_students():
-    assert mean_and_margin([1, 2, 3, 4, 5]) == pytest.approx((3, 2.7764 * 0.5**0.5), abs=1e-4)
-
-
 def test_saved_results_come_from_this_design():
     design = Design()
     results, tuning = (json.loads((SAVED / f"{name}.json").read_text()) for name in ("results", "tuning"))
@@ -73,7 +70,13 @@ def test_saved_results_come_from_this_design():
     for arm in ARMS:
         tuned = tuning["methods"][arm.tuned_as]
         assert [row["point"] for row in tuned["grid"]] == grid(arm.tuned_as)
-        assert results["arms"][arm.name]["point"] == tuned["chosen"] | arm.changes
+        assert results["arms"][arm.name]["point"] == arm.point(tuned["chosen"])
+
+
+@pytest.mark.parametrize("arm", ARMS, ids=lambda arm: arm.name)
+def test_every_arms_settings_are_accepted(arm):
+    flags = settings(Design(), arm.method, arm.point(grid(arm.tuned_as)[-1]), seed=1)
+    assert recipes.load_recipe(arm.method, checked(flags, "")).method == arm.method
 
 
 def test_the_pages_tables_match_the_saved_results():

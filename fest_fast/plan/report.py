@@ -116,11 +116,12 @@ def _hours_lines(estimate: Estimate) -> list[str]:
     hours = estimate.hours()
     size, unit = time_unit(3600 * hours.total())
     scale = 3600 / size
+    total = f"{scale * hours.total():.1f} {unit}"
     lines = [
         f"Assumed, in tokens: prompts of {estimate.prompt_tokens:,}, demos of {estimate.demo_tokens:,}, and "
         f"responses of {means} on average",
         f"A step samples {responses:,} responses, {tokens:,.0f} tokens; {TIED_SHARE:.0%} of groups tie",
-        f"Time, an estimate and not a measurement: {scale * hours.total():.1f} {unit} for {recipe.steps} steps",
+        f"Time, an estimate and not a measurement: {total} for {recipe.steps} steps",
         *(f"  {phase:<10}{part:<32}{scale * each:7.1f}" for (phase, part), each in hours.items()),
     ]
     for (key, value), saved in estimate.savings().most_common(1):

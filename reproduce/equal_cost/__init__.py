@@ -1,0 +1,1 @@
+"""When do demonstrations pay? Six ways to train, on three tasks, at equal cost: see docs/evidence.md."""
