@@ -10,6 +10,8 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from ..errors import InputError, reporting
+from ..recipe.schema import SETTINGS
+from ..recipe.suggestions import suggestion
 from . import data, evaluate, export, plan, report, train, verify
 
 _COMMANDS = {
@@ -42,7 +44,17 @@ def _dispatch(arguments: list[str]) -> int:
     for name, command in _COMMANDS.items():
         command.add_arguments(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
     options, flags = parser.parse_known_args(arguments)
-    if flags and "flags" not in options:
-        parser.error(f"unrecognised arguments: {' '.join(flags)}")
+    _refuse_unknown(flags, commands.choices[options.command], takes_keys="flags" in options)
     options.flags = flags
     return _COMMANDS[options.command].run(options)
+
+
+def _refuse_unknown(words: list[str], parser: _Parser, takes_keys: bool) -> None:
+    """But for what may be a recipe's key, which the recipe's reader checks."""
+    own = [option[2:] for option in parser._option_string_actions if option.startswith("--")]
+    for name in (word[2:].partition("=")[0] for word in words if word.startswith("--")):
+        may_be_a_key = takes_keys and ("." in name or name.replace("-", "_") in SETTINGS)
+        if not may_be_a_key and (hint := suggestion(name, own)):
+            parser.error(f"unrecognised arguments: --{name}{hint.replace('mean ', 'mean --')}")
+    if words and not takes_keys:
+        parser.error(f"unrecognised arguments: {' '.join(words)}")

@@ -7,15 +7,26 @@ from typing import Any
 from ..errors import reporting
 from ..recipe.files import read_flags, settings_table
 
+_MOST_NEEDED = (
+    "model.path", "data.problems", "data.demos", "reward.function", "method", "steps", "out",
+    "rollout.prompts", "rollout.group_size", "rollout.max_tokens", "optim.lr", "eval.files",
+)  # fmt: skip
+
 
 def add_recipe(parser: ArgumentParser) -> None:
     parser.add_argument(
         "recipe", help="a TOML file, or one of ours: quickstart, paper, dapo, or a method's name"
     )
-    keys = (
-        f"  --{key} {default}\n      {meaning}: {kind}" for key, default, kind, meaning in settings_table()
+    entries = {
+        key: f"  --{key} {default}\n      {meaning}: {kind}"
+        for key, default, kind, meaning in settings_table()
+    }
+    sections = {"the settings that most runs need": [entries.pop(key) for key in _MOST_NEEDED]}
+    for key, entry in entries.items():
+        sections.setdefault(f"more, of [{key.split('.')[0]}]" if "." in key else "more", []).append(entry)
+    parser.epilog = "Any key of the recipe can follow as a flag. Each is shown with its default." + "".join(
+        "\n".join([f"\n\n{title}:", *listed]) for title, listed in sections.items()
     )
-    parser.epilog = "Any key of the recipe can follow as a flag. With their defaults:\n" + "\n".join(keys)
     parser.formatter_class = RawDescriptionHelpFormatter
     parser.set_defaults(flags=[])
 

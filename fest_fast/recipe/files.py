@@ -1,13 +1,13 @@
 """Reads a recipe from TOML and flags, and writes one back."""
 
 import tomllib
-from collections.abc import Container, Iterable, Sequence
-from difflib import get_close_matches
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from .schema import SETTINGS, Recipe
+from .suggestions import suggestion
 from .values import as_toml, conform, describe, from_words, is_too_deep
 
 SHIPPED = Path(__file__).parents[1] / "recipes"
@@ -49,7 +49,9 @@ def read_flags(flags: Sequence[str]) -> dict[str, Any]:
             name, equals, value = word[2:].partition("=")
             words[key := name.replace("-", "_")] = [value] if equals else []
         elif key is None:
-            raise InputError(f"{word!r} belongs to no setting: write --section.key VALUE")
+            name = word.partition("=")[0]  # verl takes key=value
+            hint = suggestion(name, _TYPES) * (name != word and name not in _TYPES)
+            raise InputError(f"{word!r} belongs to no setting: write --section.key VALUE{hint}")
         else:
             words[key].append(word)
     for key in words:
@@ -62,17 +64,10 @@ def checked(values: dict[str, Any], source: str) -> dict[str, Any]:
     conformed = {}
     for key, value in values.items():
         if key not in _TYPES:
-            raise InputError(f"{source}: there is no setting {key}{_suggestion(key, _TYPES)}")
+            raise InputError(f"{source}: there is no setting {key}{suggestion(key, _TYPES)}")
         if is_too_deep(value):
             raise InputError(f"{source}: {key} is nested too deeply")
         conformed[key] = conform(value, _TYPES[key])
         if conformed[key] is None:
             raise InputError(f"{source}: {key} must be {describe(_TYPES[key])}, not {as_toml(value)}")
     return conformed
-
-
-def _suggestion(key: str, known: Iterable[str]) -> str:
-    name = key.rpartition(".")[2]
-    misplaced = [other for other in known if name in other.split(".")]
-    close = misplaced or get_close_matches(key, list(known))
-    return f"; did you mean {close[0]}?" if close else ""

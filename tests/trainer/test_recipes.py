@@ -92,9 +92,12 @@ def test_the_manual_and_the_help_show_every_setting(capsys):
     assert (ROOT / "docs/recipes.md").read_text() == script["page_with_table"]()
     with pytest.raises(SystemExit):
         main(["train", "--help"])
-    assert re.findall(r"^  --(\S+) .*\n      \S", capsys.readouterr().out, re.MULTILINE) == list(
-        Recipe().values()
-    )
+    parts = capsys.readouterr().out.split("\n\n")
+    listed = {x.split("\n")[0]: re.findall(r"(?m)^  --(\S+) .*\n      \S", x) for x in parts}
+    first, *rest = filter(None, listed.values())
+    assert len(first) == 12 and {"model.path", "data.problems", "optim.lr"} < set(first)
+    assert sorted(key for keys in (first, *rest) for key in keys) == sorted(Recipe().values())
+    assert listed["more, of [checkpoint]:"] == [x for x in Recipe().values() if x.startswith("checkpoint.")]
 
 
 def test_the_shipped_problems_are_what_their_script_makes():
