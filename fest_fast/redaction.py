@@ -1,7 +1,10 @@
-"""What is left out of files that get shared: a report, an export, an evaluation's results."""
+"""What is left out of what gets shared: a report, an export, an evaluation's results, a message."""
 
 import os
 import re
+from base64 import b64encode
+from collections.abc import Iterable
+from urllib.parse import unquote, urlsplit
 
 _PLACE = re.compile(r" \([^()]*, line \d+, in [^()]*\)$")
 
@@ -15,3 +18,19 @@ def without_message(reason: str) -> str:
     """A failed verdict's kind of error and its place. An exception's own text may quote a key."""
     place = "".join(_PLACE.findall(reason))
     return without_home(reason.removesuffix(place).partition(": ")[0] + place)
+
+
+def secrets_in(url: str) -> list[str]:
+    """Each part of it that may be a key, as it is written and as a server may echo it."""
+    parts = urlsplit(url)
+    login = [parts.username or "", parts.password or ""]
+    found = [*login, *(pair.split("=", 1)[-1] for pair in parts.query.split("&"))]
+    found += [name for name in parts.path.split("/") if len(name) >= 16]
+    basic = b64encode(unquote(":".join(login)).encode()).decode() if any(login) else ""
+    return [*found, *map(unquote, found), basic]
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "[hidden]")
+    return text

@@ -12,12 +12,13 @@ from .. import __version__
 from ..errors import InputError, reporting
 from ..recipe.schema import SETTINGS
 from ..recipe.suggestions import suggestion
-from . import data, evaluate, export, plan, report, train, verify
+from . import data, demos, evaluate, export, plan, report, train, verify
 
 _COMMANDS = {
     "train": train,
     "plan": plan,
     "data": data,
+    "demos": demos,
     "eval": evaluate,
     "export": export,
     "report": report,

@@ -1,0 +1,72 @@
+"""The file of demos, and the journal beside it from which a killed command goes on. Both only grow."""
+
+import json
+import os
+import threading
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..run.atomic import explaining_failure, writing
+from ..run.lock import locked
+
+_DIGESTS = ("problems", "weights")
+Entry = dict[str, Any]  # its kind is the teacher's "response", a "demo", or the student's "screening"
+
+
+class Journal:
+    def __init__(self, out: Path, about: dict[str, Any], stack: ExitStack) -> None:
+        """`about` is all that must stay the same for the demos to be of one kind."""
+        self.out, self.folder = out, out.parent / f"{out.name}.attempts"
+        self._file, self._lock = self.folder / "journal.jsonl", threading.Lock()
+        self.entries: dict[str, list[Entry]] = defaultdict(list)  # by kind
+        self.summary = [f"{about['teacher']} teaches, into {out}; reward: {about['reward.function']}"]
+        foreign = InputError(f"{out} holds what this command did not write: pass another --out")
+        if out.exists() and not (out.is_file() and (self._file.exists() or not out.stat().st_size)):
+            raise foreign
+        stack.enter_context(locked(self.folder, "command"))
+        whole = self._file.read_bytes().rpartition(b"\n") if self._file.exists() else (b"",) * 3
+        try:
+            before, *entries = map(json.loads, whole[0].splitlines() or [b"{}"])
+            for entry in entries:
+                self.entries[entry["kind"]].append(entry)
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{self._file} is damaged: mend it, or pass another --out") from None
+        for key in about if entries else ():
+            if before.get(key) != about[key]:
+                was = f"other {key}" if key in _DIGESTS else f"{key} = {json.dumps(before.get(key))}"
+                if key != "server":  # a cluster gives a restarted server another address
+                    raise InputError(f"{out} was begun with {was}: pass another --out")
+                self.summary.append(f"warning: {out} was begun with {was}, whose model had the same name")
+        due = b"".join(_line(entry["row"]) for entry in self.entries["demo"])
+        if not due.startswith(written := out.read_bytes() if out.exists() else b""):
+            raise foreign
+        if entries:
+            os.truncate(self._file, len(whole[0]) + 1)  # a kill may have left half a line
+        else:
+            with writing(self._file) as partial:
+                partial.write_bytes(_line(about))
+        _append(out, due[len(written) :])
+
+    def add(self, kind: str, problem: str, **cells: Any) -> Entry:
+        """From any thread. It is on the disk when this returns."""
+        entry = {"kind": kind, "problem": problem, **cells}
+        with self._lock:
+            _append(self._file, _line(entry))
+            self.entries[kind].append(entry)
+            if kind == "demo":
+                _append(self.out, _line(entry["row"]))
+        return entry
+
+
+def _line(cells: dict[str, Any]) -> bytes:
+    return json.dumps(cells).encode() + b"\n"
+
+
+def _append(path: Path, content: bytes) -> None:
+    with explaining_failure(path), path.open("ab") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
