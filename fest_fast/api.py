@@ -21,7 +21,8 @@ EVAL_FLAGS = {
     "engine": "rollout.engine",
 }
 EXPORT_TYPES = ("float32", "bfloat16", "float16")
-_rewards: dict[Path, Named] = {}  # of the runs that this process has trained, by their folders
+_OBJECT_KEYS = ("reward.function", "rollout.environment", "rollout.tools")
+_objects_of: dict[Path, dict[str, Any]] = {}  # those of each run that this process has trained, by its folder
 
 
 @dataclass(frozen=True)
@@ -38,20 +39,26 @@ def train(
     demos: Any = None,
     reward: Callable[..., Any] | str | None = None,
     method: type | str | None = None,
+    environment: Callable[..., Any] | str | None = None,
+    tools: Sequence[Callable[..., Any] | str] | None = None,
     callbacks: Sequence[Callable[[dict[str, Any]], Any]] = (),
 ) -> Run:
     """Runs, resumes or extends training, as `fest-fast train` does. Under torchrun every rank calls it.
 
     `recipe` is a recipe's name or file, and `flags` has values by dotted key. `problems` and `demos` are
-    lists of dicts, `datasets.Dataset`s or files. `reward` and `method` may come from a script or a notebook.
-    Each of `callbacks` gets each step's metrics. It may add numbers to them, and return True to stop the run.
+    lists of dicts, `datasets.Dataset`s or files. `reward`, `method`, `environment` and `tools` may come from
+    a script or a notebook. Each of `callbacks` gets each step's metrics. It may add numbers to them, and
+    return True to stop the run.
     """
     from .distributed.ranks import Ranks
     from .methods.recipes import load_recipe
+    from .rollout.responder import require_from_elsewhere
     from .run.folder import RunFolder
 
     def stored_in(out: str, named: Collection[str]) -> dict[str, Any]:
-        return RunFolder(out).settings_to_keep(named)
+        stored = RunFolder(out).settings_to_keep(named)
+        require_from_elsewhere(Path(out), {key: x for key, x in stored.items() if key not in named})
+        return stored
 
     with Ranks.joined() as ranks:
         with ranks.failing_together():
@@ -63,15 +70,15 @@ def train(
                 for name, rows in (("problems", problems), ("demos", demos))
                 if rows is not None
             }
-            given |= _objects({"reward.function": reward, "method": method})
+            given |= _objects(
+                {"reward.function": reward, "method": method, "rollout.environment": environment}, tools
+            )
             loaded = load_recipe(os.fspath(recipe), given, stored_in)
         from .training import start
 
         start.train(loaded, ranks, callbacks)
     path = Path(loaded.out)
-    _rewards.pop(path.resolve(), None)
-    if isinstance(loaded.reward.function, Named):
-        _rewards[path.resolve()] = loaded.reward.function
+    _objects_of[path.resolve()] = {key: given[key] for key in _OBJECT_KEYS if _has_object(given.get(key))}
     return Run(path, [json.loads(line) for line in (path / "metrics.jsonl").read_text().splitlines()])
 
 
@@ -81,12 +88,15 @@ def evaluate(
     flags: Mapping[str, Any] | None = None,
     *,
     reward: Callable[..., Any] | str | None = None,
+    environment: Callable[..., Any] | str | None = None,
+    tools: Sequence[Callable[..., Any] | str] | None = None,
     out: Source | None = None,
 ) -> dict[str, Any]:
     """Scores a model, a run or a checkpoint, as `fest-fast eval` does, and returns its results.json.
 
     `files` may also be a dict from benchmarks' names to their rows. `flags` has recipe keys, or "samples",
-    "temperature", "top_p", "max_tokens" and "engine". A run has its own reward unless another is given.
+    "temperature", "top_p", "max_tokens" and "engine". A run has its own reward, environment and tools unless
+    others are given.
     """
     from .data.sources import each_source
     from .distributed.ranks import Ranks
@@ -95,14 +105,15 @@ def evaluate(
 
     with Ranks.joined() as ranks:
         with ranks.failing_together():
-            given = _checked(flags, EVAL_FLAGS) | _objects({"reward.function": reward})
+            given = _checked(flags, EVAL_FLAGS)
+            given |= _objects({"reward.function": reward, "rollout.environment": environment}, tools)
             if isinstance(files, Mapping):
                 sources = [x for name, rows in files.items() for x in each_source(_source(name, rows))]
             else:
                 sources = list(checked({"eval.files": files}, "files")["eval.files"])
             if not sources:
                 raise InputError("files names nothing to evaluate on")
-            request = Request.of(os.fspath(model), sources, given, _rewards)
+            request = Request.of(os.fspath(model), sources, given, _objects_of)
         return start.evaluate(request, os.fspath(out) if out else None, ranks)
 
 
@@ -161,18 +172,25 @@ def _source(name: str, rows: Any) -> Any:
     return os.fspath(rows) if isinstance(rows, str | os.PathLike) else Named(name, rows)
 
 
-def _objects(given: dict[str, Any]) -> dict[str, str]:
+def _objects(given: dict[str, Any], tools: Any = None) -> dict[str, Any]:
     """Under the names that recipe.toml will give them."""
-    named = {key: value for key, value in given.items() if isinstance(value, str)}
-    for key, value in given.items():
-        if callable(value):
-            of = value if hasattr(value, "__qualname__") else type(value)
-            # A partial or an instance cannot be found by its name, which the brackets say.
-            named[key] = Named(
-                f"{of.__module__}:{of.__qualname__ if of is value else f'<{of.__qualname__}>'}", value
-            )
-        elif value is not None and key not in named:
-            raise InputError(
-                f"{key} must be a function, a class or the name of one, not {type(value).__name__}"
-            )
+    named: dict[str, Any] = {key: _named(key, value) for key, value in given.items() if value is not None}
+    if tools is not None:
+        if not isinstance(tools, list | tuple):
+            raise InputError(f"tools must be a list of functions, not {type(tools).__name__}")
+        named["rollout.tools"] = tuple(_named("each of tools", tool) for tool in tools)
     return named
+
+
+def _named(key: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if not callable(value):
+        raise InputError(f"{key} must be a function, a class or the name of one, not {type(value).__name__}")
+    of = value if hasattr(value, "__qualname__") else type(value)
+    # A partial or an instance cannot be found by its name, which the brackets say.
+    return Named(f"{of.__module__}:{of.__qualname__ if of is value else f'<{of.__qualname__}>'}", value)
+
+
+def _has_object(value: Any) -> bool:
+    return any(isinstance(each, Named) for each in (value if isinstance(value, tuple) else [value]))

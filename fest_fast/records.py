@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Verdict:
     correct: bool
-    # "native", "sympy", "math-verify", "letter", "function" (the user's), "timeout" or "error"
+    # "native", "sympy", "math-verify", "letter", "function" (the user's), "timeout", "error",
+    # or "environment" if that failed
     decided_by: str
     reward: float
     reason: str = ""  # why, for a timeout or an error
@@ -50,6 +51,10 @@ class Trace:
     def response(self) -> list[int]:
         return self._response
 
+    @property
+    def response_mask(self) -> bytes:
+        return self.loss_mask[len(self._prompt) :]
+
     def extend(self, ids: list[int], mask: bytes = b"") -> None:
         assert len(mask) in (0, len(ids))
         self.ids.fromlist(ids)
@@ -58,8 +63,26 @@ class Trace:
         self.token_count = self.loss_mask.count(1)
 
     def truncated(self, response_tokens: int) -> Trace:
-        mask = self.loss_mask[len(self.prompt) :]
-        return Trace(self.prompt, self.response[:response_tokens], mask[:response_tokens])
+        return Trace(self.prompt, self.response[:response_tokens], self.response_mask[:response_tokens])
+
+    def last_turn(self) -> list[int]:
+        return self._response[self.response_mask.rfind(0) + 1 :]
+
+
+@dataclass
+class Dialogue:
+    """What passed between the policy and its tools or environment."""
+
+    messages: list[dict[str, str]] = field(default_factory=list)  # all that follow the prompt
+    tool_calls: int = 0
+    tool_failures: int = 0
+    seconds: float = 0.0  # in the tools and the environment
+    failure: str = ""  # of the environment, which ended the rollout
+    environment: bytes = b""  # pickled as it ended, if the reward asks for it
+
+    @property
+    def turns(self) -> int:
+        return sum(message["role"] == "assistant" for message in self.messages)
 
 
 PROBE_TOKENS = 256  # of each response in a probe: stale weights show in the first few
@@ -79,9 +102,11 @@ class Rollout(Trace):
         engine_logprobs: Tensor | None = None,  # on the host, where they were asked for
         text: str = "",
         verdict: Verdict = UNGRADED,
+        dialogue: Dialogue | None = None,  # in a run with tools or an environment
     ) -> None:
         super().__init__(prompt, response, response_mask)
         self.cut_off, self.engine_logprobs, self.text, self.verdict = cut_off, engine_logprobs, text, verdict
+        self.dialogue = dialogue
 
     @property
     def reward(self) -> float:
@@ -98,7 +123,7 @@ class Prompt:
     answer: str
     demo: Trace | None = None  # one object for the whole run, so its reference score is kept
     choices: tuple[str, ...] = ()  # the options that it lists, if the answer is one or its letter
-    row: bytes = b""  # the file's whole row, pickled, if the reward asks for it
+    row: bytes = b""  # the file's whole row, pickled, for a reward that asks for it or an environment
     full_answer: str = ""  # with the unit or the order that `answer` lacks
     question: str = ""  # by which the grader knows an echo
 
@@ -204,6 +229,10 @@ Sampled = dict[str, list[Group]]  # by stream
 
 def rollouts_of(groups: list[Group]) -> list[Rollout]:
     return [rollout for group in groups for rollout in group.rollouts]
+
+
+def environment_failures(rollouts: list[Rollout]) -> int:
+    return sum(bool(rollout.dialogue and rollout.dialogue.failure) for rollout in rollouts)
 
 
 def mean_parts(verdicts: Iterable[Verdict]) -> dict[str, float]:

@@ -74,7 +74,7 @@ def test_another_process_is_told_to_pass_the_reward(workshop, capsys, monkeypatc
     run = train(
         workshop.recipe, {"out": workshop.folder / "run", "steps": 1}, reward=lambda response, answer: 1
     )
-    monkeypatch.setattr(fest_fast.api, "_rewards", {})
+    monkeypatch.setattr(fest_fast.api, "_objects_of", {})
     assert main(["eval", str(run.path), str(workshop.folder / "data.jsonl")]) == 2
     assert "belongs to the program that trained this run" in capsys.readouterr().err
 

@@ -1,15 +1,16 @@
 """Samples and grades a suite, a piece at a time, into a folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from ..distributed.signals import Stop
-from ..errors import InputError
-from ..records import Verdict
+from ..errors import InputError, RunError
+from ..records import Dialogue, Rollout, Trace, Verdict
 from ..redaction import without_message
 from ..rollout.loop import GroupRequest, SamplingLoop, engine_seed
-from ..verifier.advice import failures
+from ..verifier.advice import environment_failure, failures
 from .folder import EvalFolder, Rows
 from .suite import Problem, Suite
 from .task import Task
@@ -35,19 +36,24 @@ class Evaluator:
         problems, sampling, ranks = self.suite.problems, self.suite.sampling, stop.ranks
         responses = _VLLM_PIECE if sampling.engine == "vllm" else sampling.batch_size
         piece = max(responses // sampling.group_size, 1) * ranks.count
+        reasons: list[str] = []  # why each rollout's environment failed, if it did
         for start in range(ranks.on_first(partial(folder.begin, problems, piece)), len(problems), piece):
             progress(start)
             seed = engine_seed(self.suite.about["seed"], start, ranks.rank, _EVALUATION)
             asked = problems[start : start + piece]
             answer = partial(self._answer, loop, asked[ranks.rank :: ranks.count], seed)
-            shares = ranks.gather(stop.unless_asked(answer))
+            shares, failed = zip(*ranks.gather(stop.unless_asked(answer)), strict=True)
+            reasons += chain(*failed)
+            if message := environment_failure(reasons, 0.5):  # and they are not stored, so a retry is afresh
+                ranks.leave_together(RunError(message))
             groups = [shares[place % ranks.count][place // ranks.count] for place in range(len(asked))]
             ranks.on_first(partial(folder.append, [row for group in groups for row in group]))
         progress(len(problems))
         return ranks.on_first(folder.finish)
 
-    def _answer(self, loop: SamplingLoop, problems: list[Problem], seed: int) -> list[Rows]:
-        requests = [GroupRequest(problem.prompt) for problem in problems]
+    def _answer(self, loop: SamplingLoop, problems: list[Problem], seed: int) -> tuple[list[Rows], list[str]]:
+        """With each rollout's failure of its environment."""
+        requests = [GroupRequest(problem.prompt, row=problem.example.row) for problem in problems]
         groups = loop.sample(requests, seed, self.suite.sampling, self.suite.top_p)
         each = [(p, n, x) for p, group in zip(problems, groups, strict=True) for n, x in enumerate(group)]
         rows = [
@@ -57,23 +63,26 @@ class Evaluator:
                 "sample": number,
                 **problem.example.problem.cells(),
                 "answer": problem.example.full_answer or problem.example.answer,
-                "tokens": len(rollout.response),
+                "tokens": rollout.token_count,
                 "cut_off": rollout.cut_off,
                 "response_ids": rollout.response,
+                **_dialogue_cells(rollout),
             }
             for problem, number, rollout in each
         ]
-        graded = iter(self.graded(rows))
-        return [[next(graded) for _ in group] for group in groups]
+        dialogues = [rollout.dialogue for _, _, rollout in each]
+        graded = iter(self.graded(rows, dialogues))
+        return [[next(graded) for _ in group] for group in groups], [x.failure for x in dialogues if x]
 
-    def graded(self, rows: Rows) -> Rows:
+    def graded(self, rows: Rows, dialogues: Sequence[Dialogue | None] = ()) -> Rows:
         """With their text and verdict, whether they are new or stored."""
+        dialogues = dialogues or list(map(_stored_dialogue, rows))
         asked = [self._problems[row["benchmark"], row["problem_id"]] for row in rows]
         golds, prompts = [problem.example for problem in asked], [problem.prompt for problem in asked]
         cut_offs, grader = [row["cut_off"] for row in rows], self._grader
         if all("response_ids" in row for row in rows):
-            ids = [row["response_ids"] for row in rows]
-            texts, verdicts = grader.grade_ids(self._codec, golds, prompts, ids, cut_offs)
+            ids = [Trace([], x["response_ids"], bytes(x.get("response_mask", ()))).last_turn() for x in rows]
+            texts, verdicts = grader.grade_ids(self._codec, golds, prompts, ids, cut_offs, dialogues)
         elif "response_ids" in grader.wants:
             raise InputError(
                 "this reward asks for response_ids, which these responses lack: pass a new --out"
@@ -84,6 +93,18 @@ class Evaluator:
         self.failure = failures(verdicts)[1] or self.failure
         kept = ({key: cell for key, cell in row.items() if key not in ("parts", "failure")} for row in rows)
         return [row | _cells(text, verdict) for row, text, verdict in zip(kept, texts, verdicts, strict=True)]
+
+
+def _dialogue_cells(rollout: Rollout) -> dict[str, Any]:
+    """A row's "messages" are its prompt's."""
+    if not rollout.dialogue:
+        return {}
+    return {"response_mask": list(rollout.response_mask), "dialogue": rollout.dialogue.messages}
+
+
+def _stored_dialogue(row: dict[str, Any]) -> Dialogue | None:
+    failure = row["failure"] if row["decided_by"] == "environment" else ""
+    return Dialogue(row["dialogue"], failure=failure) if "dialogue" in row else None
 
 
 def _cells(text: str, verdict: Verdict) -> dict[str, Any]:

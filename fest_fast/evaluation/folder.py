@@ -38,6 +38,8 @@ class EvalFolder:
                 "order": "other problems, or its files in another order",
                 "weights": "other weights",
                 "prompts": "other prompts",
+                "tool_code": "other code in its tools or environment",
+                "live_reward": "another reward, and without the environments that this one reads",
             }
             other = what.get(key, f"{key} = {json.dumps(_read(self._settings).get(key))}")
             raise InputError(f"{self.path} holds an evaluation with {other}: pass another --out")

@@ -8,7 +8,9 @@ from typing import Any
 
 from ..data.sources import each_source, locate
 from ..errors import InputError
+from ..methods.refusals import OF_TURNS, refuse_the_idle
 from ..recipe.schema import Recipe
+from ..rollout.responder import require_from_elsewhere
 from ..run.export import model_settings
 from ..run.folder import RunFolder
 from ..run.snapshot import Snapshot
@@ -20,7 +22,7 @@ _INHERITED = (
     "data.skip_answers", "data.date", "data.system_prompt", "data.problem_column", "data.answer_column",
     "data.clean_answers", "rollout.stop", "reward.function", "reward.timeout", "reward.right_at",
     "reward.workers", "reward.concurrency", "reward.memory_gib", "eval.samples", "eval.temperature",
-    "eval.top_p", "eval.max_tokens",
+    "eval.top_p", "eval.max_tokens", "rollout.environment", "rollout.tools", *OF_TURNS,
 )  # fmt: skip
 _USED = (
     *_INHERITED, "model.dtype", "model.rope_theta", "model.max_positions", "rollout.engine",
@@ -38,9 +40,9 @@ class Request:
 
     @classmethod
     def of(
-        cls, model: str, files: list[str], flags: dict[str, Any], rewards: Mapping[Path, str]
+        cls, model: str, files: list[str], flags: dict[str, Any], objects: Mapping[Path, dict[str, Any]]
     ) -> "Request":
-        """`rewards` has the reward functions of runs whose recipes cannot name them."""
+        """`objects` has the rewards, environments and tools of runs whose recipes cannot name them."""
         given = dict(flags)
         path, inherited = Path(os.path.expanduser(model)), {}
         snapshot = Snapshot.find(model)
@@ -58,8 +60,8 @@ class Request:
             }
             inherited["data.date"] = run.template_date()
             inherited["reward.special_tokens"] = run.special_tokens()
-            if own := rewards.get(run.path.resolve()):
-                inherited["reward.function"] = own
+            inherited |= objects.get(run.path.resolve(), {})
+            require_from_elsewhere(run.path, {key: x for key, x in inherited.items() if key not in given})
             if "reward.function" not in given:
                 run.require_no_code_of_its_own(inherited)
             else:  # the run's cleaning and threshold were chosen for its own
@@ -70,6 +72,7 @@ class Request:
             inherited["eval.samples"] = 1
         place["eval.files"] = tuple(map(locate, each_source(files)))
         recipe = Recipe().changed(inherited | given | place)
+        refuse_the_idle(recipe, (key for key in OF_TURNS if key in given))
         named = [part for part in ("problem", "answer") if f"data.{part}_column" in given]
         template_of = snapshot.run if snapshot and "data.template" not in given else None
         return cls(recipe, snapshot, named, base, template_of)

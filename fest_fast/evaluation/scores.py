@@ -23,6 +23,12 @@ def score(rows: Iterable[dict[str, Any]], samples: int) -> Results:
         right[row["benchmark"]][row["problem_id"]] += int(row["correct"])
         failed = row["decided_by"] in ("timeout", "error")
         totals[row["benchmark"]].update(length=row["tokens"], cut_off=row["cut_off"], ungraded=failed)
+        if "dialogue" in row:
+            roles = Counter(message["role"] for message in row["dialogue"])
+            failed = row["decided_by"] == "environment"
+            totals[row["benchmark"]].update(
+                turns=roles["assistant"], tool_calls=roles["tool"], environment_failed=failed
+            )
     counts = {name: list(by_problem.values()) for name, by_problem in right.items()}
     benchmarks = {
         name: {
@@ -84,18 +90,25 @@ def grading_warnings(results: Results, failure: str = "") -> list[str]:
     misread = "reward_range" in mean and right_at_warning(
         mean["reward_range"][0], mean["reward_range"][1], mean["avg"]
     )
+    kinds = [("ungraded", "grading", failure), ("environment_failed", "the environment", "")]
     return ([misread] if misread else []) + [
-        f"warning: grading failed for {x['ungraded']:.1%} of the responses to {name}, which count as wrong: "
-        + (failure or 'see "failure" in responses.jsonl')
+        f"warning: {what} failed for {x[key]:.1%} of the responses to {name}, which count as wrong: "
+        + (reason or 'see "failure" in responses.jsonl')
         for name, x in results["benchmarks"].items()
-        if x["ungraded"]
+        for key, what, reason in kinds
+        if x.get(key)
     ]
 
 
 def _rewards(benchmarks: list[list[Verdict]]) -> Results:
     """Unweighted means over the benchmarks, as the other scores are."""
     means = [Verdict(False, "", fmean(v.reward for v in each), parts=mean_parts(each)) for each in benchmarks]
-    given = [v.reward for each in benchmarks for v in each if v.decided_by not in ("timeout", "error")] or [0]
+    given = [
+        v.reward
+        for each in benchmarks
+        for v in each
+        if v.decided_by not in ("timeout", "error", "environment")
+    ] or [0]
     return {
         "reward": fmean(mean.reward for mean in means),
         "reward_range": [min(given), max(given)],

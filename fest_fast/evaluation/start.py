@@ -52,7 +52,8 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
             if ranks.first:
                 folder.require_same()
                 opened(locked(folder.path, "evaluation"))
-                notes = folder.grade_again(evaluator.graded, beside=not out)
+                if not task.grader.reads_environment:
+                    notes = folder.grade_again(evaluator.graded, beside=not out)
             results = ranks.on_first(folder.results)
             console.say(f"{snapshot.path if snapshot else recipe.model.path}, into {folder.path}")
             console.summarise(_how(recipe), *suite.summary, *notes)
@@ -69,7 +70,8 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
                 ranks.failing_together(),
                 _progress_bar(len(suite.problems), folder, ranks.first) as progress,
             ):
-                results = evaluator.run(folder, SamplingLoop(engine, codec.stop_ids, ranks), stop, progress)
+                loop = SamplingLoop(engine, codec.stop_ids, ranks, task.responder)
+                results = evaluator.run(folder, loop, stop, progress)
         console.say("", *table(results), *grading_warnings(results, evaluator.failure))
         if all(scores["ungraded"] > 0.5 for scores in results["benchmarks"].values()):
             ranks.leave_together(

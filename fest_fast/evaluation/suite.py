@@ -22,6 +22,7 @@ from .graders import todays_grader
 _UNLESS_USUAL: dict[str, Any] = {
     "data.template": "chat", "data.template_options": {}, "data.problem_format": "",
     "data.keep_system_messages": False, "rollout.stop": (), "reward.right_at": 1, "eval.top_p": 1,
+    "rollout.environment": "", "rollout.tools": (),
 }  # fmt: skip
 
 
@@ -122,6 +123,8 @@ def _asked(recipe: Recipe) -> dict[str, Any]:
     asked |= {
         key.partition(".")[2]: values[key] for key, usual in _UNLESS_USUAL.items() if values[key] != usual
     }
+    if recipe.rollout.environment or recipe.rollout.tools:
+        asked |= {name: values[f"rollout.{name}"] for name in ("max_turns", "max_reply_chars")}
     return json.loads(json.dumps(asked))
 
 

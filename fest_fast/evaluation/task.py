@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..data.tokens import Codec
+from ..errors import InputError
 from ..plan.auto import resolve, resolve_to_evaluate
 from ..plan.devices import Device
 from ..recipe.schema import Recipe
+from ..rollout.responder import Responder
 from ..verifier.grader import Grader, resolve_grading
 from .suite import Suite, read_problems
 
@@ -20,6 +22,7 @@ class Task:
     codec: Codec
     grader: Grader
     suite: Suite | None
+    responder: Responder | None
 
     @classmethod
     def of(
@@ -34,15 +37,23 @@ class Task:
     ) -> "Task":
         """The benchmarks are read before the rest is settled, since their prompts take up positions."""
         asked = resolve_grading(asked)
-        grader = stack.enter_context(Grader(asked.reward))
+        grader = stack.enter_context(Grader(asked.reward, bool(asked.rollout.environment)))
+        if grader.reads_environment and not asked.rollout.environment:
+            raise InputError("the reward function names `environment`, but rollout.environment is not set")
+        responder = (
+            Responder(asked.rollout, codec, grader.reads_environment) if codec.has_many_turns else None
+        )
         problems, summary = read_problems(asked, codec, named_parts, grader.reads_rows)
         if trains:
             recipe = resolve(asked, config, device)
         else:
             recipe = resolve_to_evaluate(asked, config, device, max(len(each.prompt) for each in problems))
-        return cls(
-            recipe, config, codec, grader, Suite.of(problems, summary, recipe, config) if problems else None
-        )
+        suite = Suite.of(problems, summary, recipe, config) if problems else None
+        if suite and responder:
+            suite.about["tool_code"] = responder.code
+            if grader.reads_environment:  # none is stored, so another reward needs other responses
+                suite.about["live_reward"] = [asked.reward.function, grader.code, asked.reward.right_at]
+        return cls(recipe, config, codec, grader, suite, responder)
 
     def held_out(self) -> set[str]:
         """The ids of the problems that it is evaluated on."""

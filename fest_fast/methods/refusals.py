@@ -23,6 +23,7 @@ _OF_ANY_POLICY_GRADIENT = (
     "loss.objective", "loss.average", "loss.advantage", "loss.mask_cut_off", "loss.policy_scale",
     "loss.clip_low", "loss.clip_high", "loss.importance_cap",
 )  # fmt: skip
+OF_TURNS = ("rollout.max_turns", "rollout.max_reply_chars", "rollout.timeout", "rollout.concurrency")
 READ_BY: dict[str, tuple[type[Method], ...]] = {
     "loss.betas": (Fest,),
     "loss.w_baseline": (FestGRPO,),
@@ -63,6 +64,10 @@ def _why_idle(key: str, recipe: Recipe) -> str:
         return "compares a group's rewards, so it needs rollout.group_size above 1"
     if key in _OF_ANY_POLICY_GRADIENT and not (method.uses_problems or method.demo_rollouts == "reinforced"):
         return f"applies to the policy gradient, which {name} does not have"
+    if key in OF_TURNS and not (recipe.rollout.environment or recipe.rollout.tools):
+        return "needs rollout.environment or rollout.tools"
+    if key == "rollout.max_turns" and recipe.rollout.max_turns == 1 and recipe.rollout.tools:
+        return "leaves no turn after a call, so no tool would ever run"
     if key == "model.lora_alpha" and not recipe.model.lora_rank:
         return "needs model.lora_rank above 0"
     if name not in METHODS:  # a method of one's own may read any of the rest

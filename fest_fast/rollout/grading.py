@@ -48,8 +48,9 @@ class Grading:
             self._codec,
             [group.prompt for group in groups for _ in group.rollouts],
             [rollout.prompt for rollout in rollouts],
-            [rollout.response for rollout in rollouts],
+            [rollout.last_turn() for rollout in rollouts],
             [rollout.cut_off for rollout in rollouts],
+            [rollout.dialogue for rollout in rollouts],
         )
         for rollout, text, verdict in zip(rollouts, texts, verdicts, strict=True):
             rollout.text, rollout.verdict = text, verdict

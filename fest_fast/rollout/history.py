@@ -31,7 +31,7 @@ class History:
 
     def note(self, groups: Sequence[Group], as_drafts: bool) -> None:
         for group in (group for group in groups if group.rollouts):
-            self._tokens[key := _key(group.prompt)] = sum(len(rollout.response) for rollout in group.rollouts)
+            self._tokens[key := _key(group.prompt)] = sum(rollout.token_count for rollout in group.rollouts)
             if as_drafts:
                 self._drafts.pop(key, None)
                 self._drafts[key] = [np.array(rollout.response, np.int32) for rollout in group.rollouts]

@@ -1,9 +1,10 @@
 """The first half of a step: a group for each prompt, sampled and graded by one rank and known to all."""
 
 from array import array
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,13 +14,37 @@ from ..distributed.signals import Stop
 from ..errors import RunError
 from ..metrics import Meter, timed
 from ..recipe.schema import Recipe
-from ..records import PROBE_TOKENS, Group, Prompt, Rollout, Sampled, reward_metrics, rollouts_of
-from ..verifier.advice import failures
+from ..records import (
+    PROBE_TOKENS,
+    Dialogue,
+    Group,
+    Prompt,
+    Rollout,
+    Sampled,
+    environment_failures,
+    reward_metrics,
+    rollouts_of,
+)
+from ..verifier.advice import environment_failure, failures
 from .grading import Grading
 from .history import History
 from .loop import GroupRequest, SamplingLoop, engine_seed
 
 _RESAMPLING = 2  # keeps these seeds apart from an evaluation's
+
+
+class _Outline(NamedTuple):
+    """What other ranks are told of a rollout, beside its ids and log-probs."""
+
+    length: int
+    cut_off: bool
+    mask: bytes = b""
+    dialogue: Dialogue | None = None
+
+    @classmethod
+    def of(cls, x: Rollout) -> "_Outline":
+        turns = (x.response_mask, replace(x.dialogue, environment=b"")) if x.dialogue else ()
+        return cls(len(x.response), x.cut_off, *turns)
 
 
 @dataclass
@@ -65,6 +90,8 @@ class Sampler:
             graders = [rollout.verdict.decided_by for rollout in rollouts_of(seen + groups["demos"])]
             for failure in ("timeout", "error"):  # a group that fails as a whole is tied, and so replaced
                 self.meter.values[f"verifier/{failure}"] = graders.count(failure)
+            if self.loop.responder:
+                self.meter.values["problems/environment_failures"] = environment_failures(rollouts_of(seen))
         return {"problems": problems, "demos": groups["demos"]}
 
     def remember(self, groups: Sampled) -> None:
@@ -82,13 +109,17 @@ class Sampler:
                 self.meter.tally.count(name, count)
         self._ungraded = self._exchange(own, [[prompts[place] for place in share] for share in shares])
         by_place = dict(zip(chain(*shares), chain(*self._ungraded), strict=True))
-        self.meter.tally.count("tokens", sum(x.token_count for x in rollouts_of(list(by_place.values()))))
+        rollouts = rollouts_of(list(by_place.values()))
+        self.meter.tally.count("tokens", sum(rollout.token_count for rollout in rollouts))
+        if self.loop.responder:
+            seconds = sum(rollout.dialogue.seconds for rollout in rollouts if rollout.dialogue)
+            self.meter.values["tool_seconds"] = self.meter.values.get("tool_seconds", 0) + seconds
         return [by_place[place] for place in range(len(prompts))]
 
     def _sample_own(self, prompts: list[Prompt], seed: int, probe: bool) -> list[Group]:
         """With `probe`, the first group is the one by which this rank checks its engine."""
         logprob_tokens = self.settings.max_tokens if self._needs_logprobs else 0
-        requests = [GroupRequest(x.ids, logprob_tokens, self.history.drafts(x)) for x in prompts]
+        requests = [GroupRequest(x.ids, logprob_tokens, self.history.drafts(x), x.row) for x in prompts]
         if probe and requests:
             requests[0] = requests[0]._replace(logprob_tokens=logprob_tokens or PROBE_TOKENS)
 
@@ -108,28 +139,32 @@ class Sampler:
         for rollout in rollouts:
             ids.fromlist(rollout.response)
         logprobs = [x.engine_logprobs.numpy() for x in rollouts if x.engine_logprobs is not None]
-        sent = (
-            np.array([len(rollout.response) for rollout in rollouts], np.int64),
-            np.asarray(ids),
-            np.concatenate(logprobs) if logprobs and self._needs_logprobs else np.empty(0, np.float32),
-        )
-        received = zip(prompts, *map(self.ranks.gather_array, sent), strict=True)
+        sent = np.concatenate(logprobs) if logprobs and self._needs_logprobs else np.empty(0, np.float32)
+        outlines = self.ranks.gather(list(map(_Outline.of, rollouts)))
+        received = zip(prompts, outlines, *map(self.ranks.gather_array, (np.asarray(ids), sent)), strict=True)
         return [
             own if rank == self.ranks.rank else self._unpacked(*each) for rank, each in enumerate(received)
         ]
 
     def _unpacked(
-        self, prompts: list[Prompt], lengths: np.ndarray, ids: np.ndarray, logprobs: np.ndarray
+        self, prompts: list[Prompt], outlines: list[_Outline], ids: np.ndarray, logprobs: np.ndarray
     ) -> list[Group]:
-        pieces = zip(*(np.split(values, lengths.cumsum())[:-1] for values in (ids, logprobs)), strict=True)
+        ends = (
+            np.array([(x.length, x.length - x.mask.count(0)) for x in outlines], np.int64)
+            .reshape(-1, 2)
+            .cumsum(0)
+        )
+        pieces = zip(outlines, np.split(ids, ends[:, 0]), np.split(logprobs, ends[:, 1]), strict=False)
 
-        def rollout(prompt: Prompt, response: list[int], values: np.ndarray) -> Rollout:
+        def rollout(prompt: Prompt, outline: _Outline, response: np.ndarray, values: np.ndarray) -> Rollout:
             given = torch.from_numpy(values) if self._needs_logprobs else None
-            cut_off = not self.loop.stops.ended(response)
-            return Rollout(prompt.ids, response, cut_off=cut_off, engine_logprobs=given)
+            return Rollout(
+                prompt.ids, response.tolist(), outline.mask,
+                cut_off=outline.cut_off, engine_logprobs=given, dialogue=outline.dialogue,
+            )  # fmt: skip
 
         size = self.settings.group_size
-        return [Group(p, [rollout(p, x.tolist(), y) for x, y in islice(pieces, size)]) for p in prompts]
+        return [Group(p, [rollout(p, *each) for each in islice(pieces, size)]) for p in prompts]
 
     @timed("grade")
     def _finish_grading(self) -> None:
@@ -140,6 +175,10 @@ class Sampler:
             rollout.text, rollout.verdict = text, verdict
         # Failures count as wrong answers, so a broken grader would otherwise train on zeros for days.
         verdicts = [verdict for _, verdict in chain(*graded)]
+        if message := environment_failure(
+            [x.reason * (x.decided_by == "environment") for x in verdicts], 0.5
+        ):
+            self.ranks.leave_together(RunError(message))
         count, reason = failures(verdicts)
         if 2 * count > len(verdicts):
             message = f"grading failed for {count} of {len(verdicts)} responses, most often with: {reason}"

@@ -6,8 +6,8 @@ from statistics import fmean
 from typing import Any
 
 from ..recipe.schema import Recipe
-from ..records import Group, Sampled, equal_parts, reward_metrics, rollouts_of
-from ..verifier.advice import failures, right_at_warning
+from ..records import Group, Sampled, Trace, environment_failures, equal_parts, reward_metrics, rollouts_of
+from ..verifier.advice import environment_failure, failures, right_at_warning
 
 
 def rollout_metrics(sampled: dict[str, list[Group]]) -> dict[str, float | None]:
@@ -16,7 +16,7 @@ def rollout_metrics(sampled: dict[str, list[Group]]) -> dict[str, float | None]:
     graders = Counter({"timeout": 0, "error": 0})
     for stream, groups in sampled.items():
         if rollouts := rollouts_of(groups):
-            lengths = [len(rollout.response) for rollout in rollouts]
+            lengths = [rollout.token_count for rollout in rollouts]
             graders.update(rollout.verdict.decided_by for rollout in rollouts)
             rewards[stream] = reward_metrics(groups)
             metrics |= {f"{stream}/{name}": mean for name, mean in rewards[stream].items()} | {
@@ -26,7 +26,14 @@ def rollout_metrics(sampled: dict[str, list[Group]]) -> dict[str, float | None]:
                 f"{stream}/length_max": max(lengths),
                 f"{stream}/cut_off": fmean(rollout.cut_off for rollout in rollouts),
             }
-    verdicts = {f"verifier/{grader}": count for grader, count in graders.items()}
+        if dialogues := [rollout.dialogue for rollout in rollouts if rollout.dialogue]:
+            metrics |= {
+                f"{stream}/turns": fmean(dialogue.turns for dialogue in dialogues),
+                f"{stream}/tool_calls": fmean(dialogue.tool_calls for dialogue in dialogues),
+                f"{stream}/tool_failures": fmean(dialogue.tool_failures for dialogue in dialogues),
+                f"{stream}/environment_failures": environment_failures(rollouts),
+            }
+    verdicts = {f"verifier/{grader}": count for grader, count in graders.items() if grader != "environment"}
     return {"reward": None, **rewards.get("problems", rewards.get("demos", {})), **metrics, **verdicts}
 
 
@@ -40,6 +47,8 @@ def reward_warnings(sampled: Sampled) -> dict[str, str]:
             warnings[kind] = (
                 f"warning: grading failed for {count} of {len(verdicts)} responses, which get 0: {reason}"
             )
+    if failure := environment_failure([x.reason * (x.decided_by == "environment") for x in verdicts]):
+        warnings["environment"] = f"warning: {failure}. They get 0"
     if graded := [verdict for verdict in verdicts if not verdict.reason]:
         rewards, right = [verdict.reward for verdict in graded], fmean(verdict.correct for verdict in graded)
         if warning := right_at_warning(min(rewards), max(rewards), right):
@@ -58,10 +67,12 @@ def rollout_rows(sampled: Sampled, tokenizer: Any, recipe: Recipe) -> Iterator[d
         prompt = group.prompt
         place = {"stream": stream, "update": update, "group": number, "answer": prompt.answer}
         once: dict[str, Any] = {"prompt": tokenizer.decode(prompt.ids, clean_up_tokenization_spaces=False)}
-        once |= {"demo_ids": prompt.demo.response} if prompt.demo else {}
+        once |= _ids_of("demo", prompt.demo) if prompt.demo else {}
         for rollout in group.rollouts:
-            own = {"reward": rollout.reward, "response": rollout.text, "response_ids": rollout.response}
+            own = {"reward": rollout.reward, "response": rollout.text, **_ids_of("response", rollout)}
             own["cut_off"] = rollout.cut_off
+            if rollout.dialogue:
+                own["messages"] = rollout.dialogue.messages
             if rollout.verdict.parts:
                 own["parts"] = rollout.verdict.parts
             if recipe.loss.importance_cap and rollout.engine_logprobs is not None:
@@ -70,3 +81,8 @@ def rollout_rows(sampled: Sampled, tokenizer: Any, recipe: Recipe) -> Iterator[d
             once = {}
         if not group.rollouts:
             yield {**place, "prompt_ids": prompt.ids, **once}
+
+
+def _ids_of(name: str, trace: Trace) -> dict[str, Any]:
+    mask = {f"{name}_mask": list(trace.response_mask)} if trace.token_count < len(trace.response) else {}
+    return {f"{name}_ids": trace.response} | mask

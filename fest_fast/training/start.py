@@ -81,7 +81,8 @@ def train(asked: Recipe, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> No
             checkpoints.save(done)  # only a branch lacks it, and then needs its first run no more
 
         stop = opened(Stop(ranks, in_step=recipe.optim.shard or recipe.rollout.tensor_parallel != 1))
-        loop, grading = SamplingLoop(engine, codec.stop_ids, ranks), opened(Grading(codec, task.grader))
+        loop = SamplingLoop(engine, codec.stop_ids, ranks, task.responder)
+        grading = opened(Grading(codec, task.grader))
         sampler = Sampler(
             recipe, stop, learner.meter, loop, grading, state.history, inputs.streams.replacements,
             samples_demo_prompts=learner.method.demo_rollouts != "none",

@@ -28,6 +28,9 @@ def set_up_lines(inputs: Inputs) -> list[str]:
         lines.append(f"sharded over {device.gpus} ranks by FSDP2")
     if not inputs.task.codec.has_template and recipe.data.template == "chat":
         lines.append("the tokenizer has no chat template, so prompts are plain text")
+    if inputs.task.responder:
+        own = filter(None, [recipe.rollout.environment, *recipe.rollout.tools])
+        lines.append(f"up to {recipe.rollout.max_turns} turns, with {', '.join(own)}")
     positions, _ = position_limit(config, recipe.rollout.engine)
     if (longest := recipe.data.max_prompt_tokens + recipe.rollout.max_tokens) > positions:
         lines.append(f"warning: sequences may reach {longest:,} tokens, past the model's {positions:,}")

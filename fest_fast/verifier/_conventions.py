@@ -21,10 +21,17 @@ class Attempt(NamedTuple):
     prompt: str = ""
     response_ids: tuple[int, ...] = ()
     cut_off: bool = False
+    messages: bytes = b""  # these two are pickled too
+    environment: bytes = b""
 
     def arguments(self) -> dict[str, Any]:
-        row = pickle.loads(self.row) if self.row else {}
-        return self._asdict() | {"row": row, "response_ids": list(self.response_ids)}
+        absent: dict[str, Any] = {
+            "row": {},
+            "messages": [{"role": "assistant", "content": self.response}],
+            "environment": None,
+        }
+        loaded = {name: pickle.loads(x) for name in absent if (x := getattr(self, name))}
+        return self._asdict() | absent | loaded | {"response_ids": list(self.response_ids)}
 
 
 Job = tuple[Attempt, ...]  # one, or for a batched function all the responses to a prompt
@@ -110,7 +117,7 @@ class Trl(Convention):
         prompts = [each["row"].get("prompt") or each["prompt"] for each in given]
         completions: list[Any] = [each["response"] for each in given]
         if isinstance(prompts[0], list):
-            completions = [[{"role": "assistant", "content": text}] for text in completions]
+            completions = [each["messages"] for each in given]
 
         def log_extra(column: str, values: list[Any]) -> None:
             for place, value in enumerate(values):
@@ -128,6 +135,7 @@ class Trl(Convention):
             "prompts": prompts,
             "completions": completions,
             "completion_ids": [each["response_ids"] for each in given],
+            "environments": [each["environment"] for each in given],
             "trainer_state": None,
             "log_extra": log_extra,
             "log_metric": lambda name, value: log_extra(name, [value] * len(job)),
@@ -135,7 +143,8 @@ class Trl(Convention):
         return self.function(**self._accepted(keywords)), scores
 
     def _wants(self) -> list[str]:
-        return ["row", "prompt", "response_ids"]
+        names_them = any(each.name == "environments" for each in self._parameters)
+        return ["row", "prompt", "response_ids", "messages"] + ["environment"] * names_them
 
 
 def convention_of(function: Callable[..., Any]) -> Convention:

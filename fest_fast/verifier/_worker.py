@@ -9,7 +9,6 @@ import pkgutil
 import resource
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +17,7 @@ from typing import Any
 from ._conventions import Convention, Job, Score, convention_of
 from ._keeper import fork_worker
 from ._pool import FAILED, LOADED, Needs, Outcome
+from .advice import describe_error
 
 Reply = Callable[[int | str, Any], None]
 _LOADERS = (
@@ -53,16 +53,9 @@ def _limit_memory(gib: float) -> None:
 
 
 def _reason(error: BaseException) -> str:
-    """With the traceback's last frame, and the function's own line if that frame is in another file."""
-    what = f"{type(error).__name__}: {error}"[:300]
-    if isinstance(error, SystemExit):
-        what = f"the function exited with status {error.code or 0!r}"[:300]
-    elif isinstance(error, MemoryError):
-        what = "MemoryError, perhaps for reward.memory_gib"
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_LOADERS)]
-    own = [frame for frame in frames if frame.filename == frames[0].filename]
-    places = dict.fromkeys(f"{f.filename}, line {f.lineno}, in {f.name}" for f in frames[-1:] + own[-1:])
-    return f"{what} ({'; from '.join(places)})" if places else what
+    return describe_error(
+        error, _LOADERS, "MemoryError, perhaps for reward.memory_gib" * isinstance(error, MemoryError)
+    )
 
 
 class _Server:

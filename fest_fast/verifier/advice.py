@@ -1,7 +1,8 @@
-"""What a user should hear when a reward seems to be misread, or to fail."""
+"""What a user should hear when a reward seems to be misread, or their code fails."""
 
+import traceback
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ..records import Verdict
 
@@ -20,3 +21,25 @@ def failures(verdicts: Iterable[Verdict]) -> tuple[int, str]:
     """How many timed out or raised, and the commonest reason."""
     reasons = Counter(v.reason for v in verdicts if v.decided_by in ("error", "timeout"))
     return reasons.total(), reasons.most_common(1)[0][0] if reasons else ""
+
+
+def environment_failure(reasons: Sequence[str], above: float = 0) -> str:
+    """From each rollout's reason, or "" where it had none. Empty unless over that share failed."""
+    counts = Counter(filter(None, reasons))
+    if counts.total() <= above * len(reasons):
+        return ""
+    return (
+        f"the environment failed in {counts.total()} of {len(reasons)} rollouts, "
+        f"most often with: {counts.most_common(1)[0][0]}"
+    )
+
+
+def describe_error(error: BaseException, ours: tuple[str, ...], what: str = "") -> str:
+    """With the traceback's last frame, and the user's own line if that frame is in another file."""
+    if isinstance(error, SystemExit):
+        what = f"the function exited with status {error.code or 0!r}"
+    what = (what or f"{type(error).__name__}: {error}")[:300]
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)]
+    own = [frame for frame in frames if frame.filename == frames[0].filename]
+    places = dict.fromkeys(f"{f.filename}, line {f.lineno}, in {f.name}" for f in frames[-1:] + own[-1:])
+    return f"{what} ({'; from '.join(places)})" if places else what

@@ -1,5 +1,6 @@
 """The one way from a response to its verdict: in training, in an evaluation and in `fest-fast data`."""
 
+import pickle
 import pkgutil
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -8,7 +9,7 @@ from typing import Protocol, Self
 from ..errors import InputError
 from ..own_code import code_digest
 from ..recipe.schema import Named, Recipe, RewardSettings
-from ..records import Verdict
+from ..records import Dialogue, Verdict
 from ._built_in import BUILT_IN
 from ._conventions import Attempt
 from ._verifier import Verifier, usual_memory_gib, usual_workers
@@ -58,7 +59,7 @@ def resolve_grading(asked: Recipe) -> Recipe:
 
 
 class Grader:
-    def __init__(self, settings: RewardSettings) -> None:
+    def __init__(self, settings: RewardSettings, has_environment: bool = False) -> None:
         function = settings.function
         if isinstance(function, Named):
             function = function.value
@@ -83,7 +84,8 @@ class Grader:
         self._reads_as_math = settings.function in ("math", "math-strict")
         self._special_tokens = self.is_own and settings.special_tokens is not False
         self.wants, self.is_batched, _ = self._verifier._pool.needs
-        self.reads_rows = "row" in self.wants
+        self.reads_environment = "environment" in self.wants
+        self.reads_rows = "row" in self.wants or has_environment  # which is made of its row
         self.interrupt = self._verifier._interrupt
 
     def __enter__(self) -> Self:
@@ -99,14 +101,17 @@ class Grader:
         prompts: Sequence[list[int]],
         responses: Sequence[list[int]],
         cut_offs: Sequence[bool],
+        dialogues: Sequence[Dialogue | None] = (),
     ) -> tuple[list[str], list[Verdict]]:
-        """Each response's text and verdict."""
+        """Each response's text and verdict. Of a dialogue, the response is the last turn."""
         # Decoding must keep the marks of thinking, or thinking would pass for an answer.
         has_thinking_tokens = self._reads_as_math and codec.thinks_in_special_tokens
         texts = codec.response_texts(responses, self._special_tokens or has_thinking_tokens)
         ids = responses if "response_ids" in self.wants else None
         shown = self.shown_prompts(codec, prompts)
-        return texts, self.grade(texts, golds, prompts=shown, response_ids=ids, cut_offs=cut_offs)
+        return texts, self.grade(
+            texts, golds, prompts=shown, response_ids=ids, cut_offs=cut_offs, dialogues=dialogues
+        )
 
     def shown_prompts(self, codec: Decoder, prompts: Sequence[list[int]]) -> list[str]:
         """As much of each as the reward has a use for."""
@@ -121,29 +126,48 @@ class Grader:
         prompts: Sequence[str] | None = None,
         response_ids: Sequence[Sequence[int]] | None = None,
         cut_offs: Sequence[bool] | None = None,
+        dialogues: Sequence[Dialogue | None] = (),
     ) -> list[Verdict]:
         count = len(responses)
-        each = zip(
+        dialogues = dialogues or [None] * count
+        settled = list(map(self._ungradable, dialogues))
+        given = zip(
             responses,
             golds,
             prompts or [""] * count,
             response_ids or [()] * count,
             cut_offs or [False] * count,
+            dialogues,
             strict=True,
         )
-        if not self.is_own:
-            return self._verifier._grade_built_in(
-                [self._case(text, gold, prompt, cut) for text, gold, prompt, _, cut in each]
+        each = [x for x, verdict in zip(given, settled, strict=True) if not verdict]
+        if self.is_own:
+            verdicts = self._verifier._call_function(
+                [
+                    Attempt(text, gold.answer, gold.row, prompt, tuple(ids), cut, *_told_of(dialogue))
+                    for text, gold, prompt, ids, cut, dialogue in each
+                ]
             )
-        return self._verifier._call_function(
-            [
-                Attempt(text, gold.answer, gold.row, prompt, tuple(ids), cut)
-                for text, gold, prompt, ids, cut in each
-            ]
-        )
+        else:
+            verdicts = self._verifier._grade_built_in(
+                [self._case(text, gold, prompt, cut) for text, gold, prompt, _, cut, _ in each]
+            )
+        graded = iter(verdicts)
+        return [verdict or next(graded) for verdict in settled]
+
+    def _ungradable(self, dialogue: Dialogue | None) -> Verdict | None:
+        if dialogue and dialogue.failure:
+            return Verdict(False, "environment", 0.0, dialogue.failure)
+        if self.reads_environment and not (dialogue and dialogue.environment):
+            return Verdict(False, "error", 0.0, "the reward names `environment`, which only a rollout has")
+        return None
 
     def _case(self, response: str, gold: Gold, prompt: str, cut_off: bool) -> Case:
         if not self._reads_as_math:
             return Case(response, gold.answer, choices=gold.choices)
         opening = _THINK if prompt.rstrip().endswith(_THINK) else ""
         return Case(opening + response, gold.full_answer or gold.answer, gold.question, cut_off, gold.choices)
+
+
+def _told_of(dialogue: Dialogue | None) -> tuple[bytes, bytes]:
+    return (pickle.dumps(dialogue.messages), dialogue.environment) if dialogue else (b"", b"")

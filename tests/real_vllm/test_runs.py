@@ -7,12 +7,14 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import fest_fast
+from tests.agents import save_agent
 from tests.families import save_family
 from tests.forks import PRELOADED
 from tests.tiny import BOS, EOS, OTHER_EOS, WORDS, save_tiny, save_with_own_head
 from tests.trainer.replay import assert_replays
 from tests.trainer.runs import assert_same_run, json_lines, launch
 from tests.trainer.test_trouble import with_a_nan
+from tests.trainer.test_turns import TURNS, assert_ids_are_the_conversation, workshop_in
 
 pytestmark = pytest.mark.vllm
 COMMAND = "tests.real_vllm.command"
@@ -188,3 +190,21 @@ def test_a_broken_weight_gets_one_message(workshop, tmp_path):
     result = workshop.launch(f"--rollout.engine vllm --model.path {model}", module=COMMAND)
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert result.stderr.count("logits are not finite") == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "ranks"),
+    [("--loss.importance_cap 2", 1), ("--optim.shard true --rollout.tensor_parallel 2", 2)],
+    ids=["one rank", "tensor-parallel"],
+)
+def test_a_run_of_many_turns_replays_and_calls_each_tool_once(tmp_path, flags, ranks):
+    if 0 < torch.cuda.device_count() < ranks:
+        pytest.skip("needs two GPUs")
+    model, calls = save_agent(tmp_path / "model", head_dim=32, hidden_size=128), tmp_path / "calls"
+    flags = f"{TURNS} {flags} --rollout.engine vllm --steps 1 --rollout.max_reply_chars 9"
+    result = workshop_in(tmp_path, model).launch(flags, ranks=ranks, module=COMMAND, CALLS_FILE=str(calls))
+    assert result.returncode == 0, result.stderr
+    (line,), _ = assert_replays(tmp_path / "run"), assert_ids_are_the_conversation(tmp_path / "run")
+    assert line["logprob_gap"] < (5e-3 if torch.cuda.is_available() else 1e-4)
+    worked = sum(line[f"{x}/tool_calls"] - line[f"{x}/tool_failures"] for x in ("problems", "demos"))
+    assert len(calls.read_text()) == round(12 * worked) > 0

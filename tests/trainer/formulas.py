@@ -20,6 +20,11 @@ def all_wrong(group):
     return all(row["reward"] < 1 for row in group)
 
 
+def own_places(row, name):
+    """Those of a "response" or a "demo" that are trained on."""
+    return [n for n in range(len(row[f"{name}_ids"])) if f"{name}_mask" not in row or row[f"{name}_mask"][n]]
+
+
 def mean(values):
     return torch.stack(list(values)).mean()
 
@@ -52,11 +57,15 @@ class Formulas:
                 scored[repr((before, own))] = [x[len(before) - 1 :][: len(own)] for x in values]
         return scored[repr(asked)]
 
+    def own(self, model, row, name):
+        """Log-probs and entropies, of the policy's own tokens."""
+        return [x[own_places(row, name)] for x in self.score(model, row["prompt_ids"], row[f"{name}_ids"])]
+
     def rollout(self, row):
-        return self.score(self.model, row["prompt_ids"], row["response_ids"])
+        return self.own(self.model, row, "response")
 
     def demo(self, group):
-        return self.score(self.model, group[0]["prompt_ids"], group[0]["demo_ids"])
+        return self.own(self.model, group[0], "demo")
 
     def router_loss(self, groups, among):
         """What the model's own forward pass adds to its loss, on each sequence alone."""
@@ -78,11 +87,16 @@ class Formulas:
         return self.loss["policy_scale"] / divisor
 
     def unmasked(self, row):
-        return not self.loss.get("mask_cut_off") or row["response_ids"][-1] in self.stop_ids
+        """A conversation may also be cut off between two turns, which its ids do not show."""
+        is_whole = row["response_ids"][-1] in self.stop_ids and not ("messages" in row and row["cut_off"])
+        return not self.loss.get("mask_cut_off") or is_whole
 
     def tokens(self, groups, is_pg):
         return max(
-            sum(len(row["response_ids"]) for row in rows_of(groups) if self.unmasked(row) or not is_pg), 1
+            sum(
+                len(own_places(row, "response")) for row in rows_of(groups) if self.unmasked(row) or not is_pg
+            ),
+            1,
         )
 
     def pg(self, groups, advantages):
@@ -101,10 +115,10 @@ class Formulas:
             else:
                 term = torch.minimum(rho * advantage, rho.clamp(low, high) * advantage)
             if (k := self.loss.get("kl_coef")) and row["stream"] == "problems":
-                d = self.score(self.reference, row["prompt_ids"], row["response_ids"])[0] - logprobs
+                d = self.own(self.reference, row, "response")[0] - logprobs
                 term = term - k * own_rho * (d.exp() - d - 1)
             weight = self.unmasked(row) * row.get("weight", 1)
-            total += -self.scale(groups, row["response_ids"]) * weight * term.sum()
+            total += -self.scale(groups, logprobs) * weight * term.sum()
         return total
 
     def bonus(self, groups, among=None, is_pg=True):
@@ -122,18 +136,13 @@ class Formulas:
         return [a for group in groups for a in self.advantages([row["reward"] for row in group])]
 
     def z(self, groups):
-        def ratio(prompt, response):
-            return (
-                self.score(self.model, prompt, response)[0] - self.score(self.reference, prompt, response)[0]
-            ).sum()
+        def ratio(row, name):
+            return (self.own(self.model, row, name)[0] - self.own(self.reference, row, name)[0]).sum()
 
         return torch.stack(
             [
                 self.loss["betas"][2 if row["reward"] >= 1 else 0 if all_wrong(group) else 1]
-                * (
-                    ratio(row["prompt_ids"], group[0]["demo_ids"])
-                    - ratio(row["prompt_ids"], row["response_ids"])
-                )
+                * (ratio(group[0], "demo") - ratio(row, "response"))
                 for group in groups
                 for row in group
             ]
@@ -187,7 +196,7 @@ class Formulas:
         for row in rows_of(groups):
             logprobs, entropy = self.rollout(row)
             a = 0.1 * entropy.mean().detach().exp() if row["reward"] >= 1 else -1
-            own += -self.scale(groups, row["response_ids"], is_pg=False) * a * logprobs.sum()
+            own += -self.scale(groups, logprobs, is_pg=False) * a * logprobs.sum()
         return supervised + self._shaped_demos(groups, is_pg=False) + own + self.bonus(groups, is_pg=False)
 
     def relift(self, groups):
@@ -208,6 +217,7 @@ class Formulas:
     def _shaped_demos(self, groups, is_pg=True):
         n, total = len(groups[0]), 0
         for group in groups:
-            p, scale = self.demo(group)[0].exp(), self.scale(groups, group[0]["demo_ids"], is_pg)
+            p = self.demo(group)[0].exp()
+            scale = self.scale(groups, p, is_pg)
             total += n * scale * (-self._joint(group)[-1] * p / (p + 0.1)).sum()
         return 1 / (n + 1) * total
