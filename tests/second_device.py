@@ -1,4 +1,4 @@
-"""A simulated cuda:0 that computes on the CPU, refuses to mix places as a GPU does, and counts waits.
+"""A simulated cuda:0 that computes on the CPU, refuses to mix places, and counts waits and launches.
 
 A storage's place is a mark on it. One mode shows Python the simulated device, and another follows the marks
 through each operator. Neither sees into a custom operator, such as the kernels', or into another thread.
@@ -28,6 +28,7 @@ _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 # These give the host a value, or a shape that depends on values.
 _WAITING = {aten._local_scalar_dense, aten.item, aten.is_nonzero, aten.equal, aten.nonzero}
 _WAITING |= {aten.masked_select, aten._unique2, aten.bincount}
+_NO_KERNEL = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten._unsafe_view}
 
 
 def _tensors(*values):
@@ -59,6 +60,18 @@ class SecondDevice:
     def __init__(self):
         self.waits = Counter()  # by the line of ours that made the host wait for the GPU
         self.pinned = set()  # addresses that were registered
+        self.launches = Counter()  # by operator. One over a list counts once, though CUDA splits a long list
+        self.written = 0  # bytes, of those operators' results
+
+    def launch(self, operator, args, result):
+        kind, results = operator.overloadpacket, list(_tensors(args[:1] if result is None else result))
+        if not results or kind in _NO_KERNEL or (kind is aten.copy_ and args[0] is args[1]):
+            return
+        if operator.is_view and _storage(results[0]) is _storage(args[0]):  # a reshape or a cast may copy
+            return
+        one_by_one = kind is aten._foreach_add_ and len({x.dtype for x in _tensors(args)}) > 1  # as CUDA does
+        self.launches[kind.__name__] += len(results) if one_by_one else 1
+        self.written += sum(x.nbytes for x in results)
 
     def wait(self):
         frame = sys._getframe()
@@ -86,6 +99,8 @@ class _Operators(TorchDispatchMode):
             operator, args = aten.addmm.out, [x.to(args[3]) for x in args[:3]]
         with torch._C.DisableTorchFunction():
             result = operator(*args, **kwargs or {})
+            if on_gpu:
+                self._device.launch(operator, args, result)
         from_python = operator is aten.lift_fresh.default
         return _marked(result, GPU if on_gpu else CPU) if on_gpu or on_host or from_python else result
 
@@ -134,9 +149,9 @@ class _Functions(TorchFunctionMode):
             result = function(*args, **kwargs)
             return _marked(result, CPU) if function in torch.utils._device._device_constructors() else result
         place = GPU if torch.device(kwargs["device"]).type == "cuda" else CPU
-        if place == GPU and function in (torch.tensor, torch.as_tensor):
-            self._device.wait()
         result = function(*args, **kwargs | ({"device": CPU} if place == GPU else {}))
+        if place == GPU and function in (torch.tensor, torch.as_tensor) and result.numel():
+            self._device.wait()
         return self._copy(result, place) if _place(result) not in (None, place) else _marked(result, place)
 
     def _move(self, tensor, args, kwargs, on_gpu):
@@ -186,6 +201,7 @@ def second_device():
     with pytest.MonkeyPatch.context() as patch:
         for name, answer in answers.items():
             patch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+        patch.setattr(torch.accelerator, "device_index", nullcontext)
         patch.setattr(torch.cuda, "synchronize", lambda *_: device.wait())
         patch.setattr("fest_fast.model.offload._two_streams", lambda _: (stream, stream))
         patch.setattr(checkpoint, "_infer_device_type", lambda *_: "cpu")

@@ -7,6 +7,7 @@ import shutil
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,25 @@ def add_adapters(model: Any, layers: list[str], settings: ModelSettings, seed: i
             f"peft adapts other layers than it is asked to, such as {min(strange)}: set model.lora_targets"
         )
     config.target_modules = layers  # which peft has shortened
+    for layer in adapted_layers(model).values():
+        if type(layer.base_layer) is torch.nn.Linear:
+            layer.__class__ = _fused(layer.__class__)
     model.eval()
+
+
+@cache
+def _fused(kind: type) -> type:
+    """A class, since torch would compile again for each layer that had a `forward` of its own."""
+    return type(kind.__name__, (kind,), {"forward": _fused_forward})
+
+
+def _fused_forward(layer: Any, inputs: Tensor) -> Tensor:
+    """The second product scales itself and adds to the output. In peft, each takes a pass over that."""
+    if layer.disable_adapters:
+        return layer.base_layer(inputs)
+    output = layer.base_layer(inputs.flatten(0, -2))  # not a view, which autograd would copy
+    down, up = layer.lora_A[_ADAPTER](inputs).flatten(0, -2), layer.lora_B[_ADAPTER].weight
+    return output.addmm_(down, up.T, alpha=layer.scaling[_ADAPTER]).unflatten(0, inputs.shape[:-1])
 
 
 @torch.enable_grad()

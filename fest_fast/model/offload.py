@@ -4,6 +4,7 @@ import mmap
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from itertools import cycle
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,9 +23,10 @@ def on_host(tensor: Tensor, device: torch.device) -> Tensor:
     runtime = torch.cuda.cudart()
     if int(status := runtime.cudaHostRegister(pinned.data_ptr(), tensor.nbytes, 0)):
         raise RunError(
-            f"the host could not pin memory for offloading ({status}): free some, or turn off "
+            f"the host could not pin memory ({status}): free some, or turn off checkpoint.background, "
             "optim.offload_optimizer and optim.offload_reference"
         )
+    pages.on_its_gpu = torch.accelerator.device_index(device.index)
     pages.unpin = partial(runtime.cudaHostUnregister, pinned.data_ptr())
     return pinned.copy_(tensor)
 
@@ -48,10 +50,12 @@ class _PinnedPages(mmap.mmap):
     """torch's own pinned allocator rounds up to a power of two: 90% more for a 7B model."""
 
     unpin: Callable[[], object] | None = None
+    on_its_gpu: Any  # another thread may free it, and would start a CUDA context on the first GPU
 
     def __del__(self) -> None:
         if self.unpin:
-            self.unpin()
+            with self.on_its_gpu:
+                self.unpin()
 
 
 def run_overlapped(jobs: Iterable[Callable[[], None]], device: torch.device) -> None:

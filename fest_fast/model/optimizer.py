@@ -19,6 +19,9 @@ from .offload import on_host, run_overlapped
 from .sharding import local, sharded_like
 
 _NORM_PIECE = 2**20  # one fp32 sum over hundreds of millions of squares would lose digits
+SMALL_GRADIENT = 2**21  # bytes: adding one takes a GPU less time than launching that does
+_MOST_HELD = 32  # with their fp32 copies, they fit in the room that the loss kernels have just left
+_Held = list[tuple[Tensor, Tensor]]  # a parameter's `main_grad`, and what is yet to be added to it
 
 
 class _Moments(NamedTuple):
@@ -49,8 +52,11 @@ class Optimizer:
         self._moments = self._new_moments(self._offloads)
         self._extra_moments = self._new_moments(offloaded=True) if extra else {}
         self.gradient = torch.empty(0, device=self._device)  # all of it, in one piece for one all-reduce
+        self._held: _Held = []
+        # FSDP2 makes a gradient on a stream of its own, so that one is added there and then.
+        hook = partial(_move_gradient, None if self._is_sharded else self._held)
         for parameter in self._parameters.values():
-            parameter.register_post_accumulate_grad_hook(_move_gradient)
+            parameter.register_post_accumulate_grad_hook(hook)
 
     def learning_rate(self, step: int) -> float:
         first, last, warmup = self._settings.lr, self._settings.final_lr, self._settings.warmup_steps
@@ -80,6 +86,7 @@ class Optimizer:
 
     def drop_gradient(self) -> None:
         self.gradient = self.gradient.new_empty(0)
+        self._held.clear()  # of a pass that failed
         for parameter in self._parameters.values():
             vars(parameter).pop("main_grad", None)
 
@@ -126,29 +133,47 @@ class Optimizer:
         if not skipped:
             if (shrink := max_norm / (norm + 1e-6)) < 1:
                 self.gradient.mul_(shrink)
-            jobs = (partial(self._apply, name, moments, rate) for name, moments in adam.items())
-            run_overlapped(jobs, self._device)
+            # State on the host visits the device a parameter at a time.
+            at_once = adam is self._moments and not self._offloads
+            batches = [adam] if at_once else [{name: moments} for name, moments in adam.items()]
+            run_overlapped((partial(self._apply, batch, rate) for batch in batches), self._device)
         self.drop_gradient()
         return norm, skipped
 
-    def _apply(self, name: str, moments: _Moments, rate: float) -> None:
-        """State on the host visits the device a parameter at a time. For any other, no copy is made."""
-        home = (self._masters[name], *moments)
-        state = [x.to(self._device, non_blocking=True, copy=self._offloads) for x in home]
-        weight, average, square, count = state
-        beta1, beta2 = self._settings.adam_betas
+    def _apply(self, adam: dict[str, _Moments], rate: float) -> None:
+        homes = [x for name, moments in adam.items() for x in (self._masters[name], *moments)]
+        state = [x.to(self._device, non_blocking=True, copy=self._offloads) for x in homes]
+        weights, averages, squares, counts = (state[kind::4] for kind in range(4))
+        parameters, (beta1, beta2) = [self._parameters[name] for name in adam], self._settings.adam_betas
         adamw(
-            [weight], [self._parameters[name].main_grad], [average], [square], [], [count], fused=True,
+            weights, [x.main_grad for x in parameters], averages, squares, [], counts, fused=True,
             lr=rate, weight_decay=self._settings.weight_decay, beta1=beta1, beta2=beta2,
             eps=self._settings.adam_eps, amsgrad=False, maximize=False,
         )  # fmt: skip
-        for kept, updated in zip(home, state, strict=True):
-            kept.copy_(updated, non_blocking=True)
-        local(self._parameters[name].data).copy_(weight)
+        for kept, updated in zip(homes, state, strict=True):
+            kept.copy_(updated, non_blocking=True)  # which does nothing if they are one
+        torch._foreach_copy_([local(x.data) for x in parameters], weights)
 
 
-def _move_gradient(parameter: Any) -> None:
-    """Micro-batches accumulate in fp32, and the model's own gradient is freed as soon as it is made."""
-    if parameter.grad is not None:  # the kernels add the head's themselves
-        parameter.main_grad.add_(local(parameter.grad))
-        parameter.grad = None
+def _move_gradient(held: _Held | None, parameter: Any) -> None:
+    """Micro-batches accumulate in fp32. A large gradient is freed at once, and small ones go together."""
+    if parameter.grad is None:  # the kernels add the head's themselves
+        return
+    gradient, parameter.grad = local(parameter.grad), None
+    if held is None or gradient.untyped_storage().nbytes() > SMALL_GRADIENT:
+        parameter.main_grad.add_(gradient)
+        return
+    if not held:  # for the end of this pass
+        torch.autograd.Variable._execution_engine.queue_callback(partial(_add_held, held))
+    held.append((parameter.main_grad, gradient))
+    if len(held) == _MOST_HELD:
+        _add_held(held)
+
+
+def _add_held(held: _Held) -> None:
+    if held:
+        totals, gradients = zip(*held, strict=True)
+        widened = [torch.empty_like(x) for x in totals]  # with two types, CUDA would add them one by one
+        torch._foreach_copy_(widened, gradients)
+        torch._foreach_add_(totals, widened)
+        held.clear()

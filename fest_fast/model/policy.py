@@ -12,6 +12,7 @@ from ..distributed.ranks import Ranks
 from ..errors import InputError, RunError
 from ..recipe.schema import Recipe
 from ..records import Rollout, Trace
+from .allocator import use_expandable_segments
 from .family_check import traits_of
 from .fused_model import FusedModel
 from .head import Head
@@ -47,6 +48,7 @@ class Policy:
             roots = {self.fused, self._reference.fused} if self._reference else {self.fused}
             self._lockstep = Lockstep(ranks, roots, self._idle_pass)
         self.optimizer = Optimizer(model, recipe, ranks, uses_extra_updates)
+        use_expandable_segments(True)
         self.weights = self.optimizer.masters  # in fp32, by name, to be read and not written
         self.micro_batch_tokens, self.recompute_above = optim.micro_batch_tokens, optim.recompute_above
         self._has_moved = False

@@ -6,9 +6,13 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.cache_utils import DynamicCache, DynamicLayer
 from transformers.generation.utils import ALL_CACHE_NAMES
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
 
+DECODING_SDPA = "fest_decoding_sdpa"  # transformers' own, without a wait for the GPU or a copy of the cache
 _SPARE_POSITIONS = 64
 
 
@@ -37,6 +41,7 @@ class DecodingBatch:
         self._way, width = way, max(map(len, prompts))
         ids = torch.tensor([[-1] * (width - len(prompt)) + prompt for prompt in prompts], device=model.device)
         self._ids, self._mask = ids.clamp(min=0), (ids >= 0).long()
+        self._padding = [width - len(prompt) for prompt in prompts]  # the mask's zeros, known on the host
         self._state: dict[str, Any] = {}  # under the model's own name for it
         self.forward()
         cache: Any = next(iter(self._state.values()), None)
@@ -56,7 +61,7 @@ class DecodingBatch:
         """Runs the last token, or with no state all of them."""
         offered: dict[str, Any] = {"logits_to_keep": 1}
         offered["output_router_logits"] = False  # their loss would fail on a cache
-        if self._way.caches:
+        if self._way.caches and (any(self._padding) or self._way.attention != DECODING_SDPA):
             offered["attention_mask"] = self._mask
         if self._way.pads:  # otherwise the model counts them, as it likes
             offered["position_ids"] = (self._mask.cumsum(1) - 1).clamp(min=0)
@@ -80,6 +85,7 @@ class DecodingBatch:
         """A row may be named several times."""
         index = torch.tensor(rows, device=self._ids.device)
         self._ids, self._mask, self.logits = self._ids[index], self._mask[index], self.logits[index]
+        self._padding = [self._padding[row] for row in rows]
         if not self.can_leave:
             self._state = {}
         for cache in self._state.values():
@@ -93,6 +99,7 @@ class DecodingBatch:
             lengths = [part.shape[-2 if after else -1] for part in parts]
             return torch.cat([F.pad(x, (*after, width - n, 0)) for x, n in zip(parts, lengths, strict=True)])
 
+        self._padding = [n + width - x._ids.shape[1] for x in (self, other) for n in x._padding]
         self._ids, self._mask = stacked(self._ids, other._ids), stacked(self._mask, other._mask)
         self.logits = torch.cat([self.logits, other.logits])
         for ours, theirs in zip(self._layers(), other._layers(), strict=True):
@@ -141,3 +148,26 @@ class _GrowingLayer(DynamicLayer):
         length = self.keys.shape[2]
         self._buffers = self._buffers[0].index_select(0, rows), self._buffers[1].index_select(0, rows)
         self.keys, self.values = (buffer[:, :, :length] for buffer in self._buffers)
+
+
+def _mask(**given: Any) -> Tensor | None:
+    """To find out whether a batch has padding, transformers would wait for the GPU at each token."""
+    return sdpa_mask(
+        **given | ({} if given.get("attention_mask") is None else {"allow_is_causal_skip": False})
+    )
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
+) -> Any:
+    """With a mask, transformers 5.17 repeats the cache for each query head. Here they are a key's queries."""
+    rows, heads, length, size = query.shape
+    if length > 1 or mask is None or mask.shape[1] > 1 or options.get("position_bias") is not None:
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    query = query.reshape(rows, key.shape[1], -1, size)
+    output = F.scaled_dot_product_attention(query, key, value, mask, scale=options.get("scaling"))
+    return output.reshape(rows, 1, heads, -1), None
+
+
+AttentionMaskInterface.register(DECODING_SDPA, _mask)
+AttentionInterface.register(DECODING_SDPA, _attention)

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..model.attention import ordinary_attention
 from ..model.loading import quiet_transformers
 from ..model.miniature import NoMiniature, architecture_of, differs, own_logits, working_miniature
-from .decoding import Decoding, DecodingBatch
+from .decoding import DECODING_SDPA, Decoding, DecodingBatch
 
 _WAYS = (
     Decoding(),
@@ -36,7 +36,8 @@ def _fastest(config: Any, attention: str) -> Decoding:
         model, expected = working_miniature(config, lambda x: [own_logits(x, ids) for ids in _SEQUENCES])
     except NoMiniature:
         return _OWN_FORWARD
-    for way in (way._replace(attention=x) for way in _WAYS for x in dict.fromkeys([attention, "eager"])):
+    kinds = dict.fromkeys([DECODING_SDPA] * (attention == "sdpa") + [attention, "eager"])
+    for way in (way._replace(attention=x) for way in _WAYS for x in kinds):
         # The model's own code may fail in any manner on what it does not expect.
         with suppress(Exception), ordinary_attention(model, way.attention):
             if _agrees(model, way, expected):

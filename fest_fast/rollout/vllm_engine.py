@@ -15,6 +15,7 @@ import torch.distributed as dist
 
 from ..distributed.ranks import Ranks
 from ..errors import Diverged, InputError, RunError, first_line
+from ..model.allocator import use_expandable_segments
 from ..model.weights import Weights
 from ..recipe.schema import Recipe, RolloutSettings
 from .engine import NOT_FINITE, Drafts, Output, Request
@@ -65,6 +66,8 @@ class VllmEngine:
             **(sharing_arguments() if on_gpu else {}),
             **speed_arguments(rollout.speculation, rollout.vllm, longest, on_gpu),
         }
+        # Off whenever vLLM is awake: its pool cannot sleep with them, nor can its ranks share buffers.
+        use_expandable_segments(False)
         before = torch.cuda.memory_allocated()
         with keeping_random_state(ranks.device), torch_threads(torch.get_num_threads()):
             self._llm = _start(arguments, rollout)
@@ -147,6 +150,7 @@ class VllmEngine:
         """Now and not when it is collected. vLLM would also destroy the job's process group."""
         if self._weights is not None:
             self._weights.make_room()
+            use_expandable_segments(False)
             try:
                 self._llm.collective_rpc("wake_up")  # the worker's own, which also ends a half-made sleep
             except (RuntimeError, MemoryError):
@@ -164,6 +168,7 @@ class VllmEngine:
     def _sleep(self) -> None:
         if self._weights is not None:
             self._llm.sleep(level=2)
+            use_expandable_segments(True)
             self._weights.take_room_back()
 
     def _wake(self) -> None:
@@ -171,6 +176,7 @@ class VllmEngine:
             return
         drop_page_cache(self._files)  # a checkpoint may have been written since
         self._weights.make_room()
+        use_expandable_segments(False)
         self._take_memory("weights")
         norms: list[torch.Tensor] = []
         weights = _noting_norms(self._weights.for_engine(), norms)

@@ -21,6 +21,7 @@ from torch import Tensor
 
 from ..distributed.ranks import Ranks
 from ..errors import InputError, first_line
+from ..model.offload import on_host
 from ..model.sharding import local, sharded_like
 from .atomic import sync
 from .migrations import is_unsealed, open_unsealed
@@ -43,7 +44,7 @@ def own_share(tensors: dict[str, Tensor], ranks: Ranks) -> dict[str, Tensor]:
 
 
 class HostCopy:
-    """Its buffers are kept, since new pages would take longer than the copy."""
+    """Its buffers are kept, since new pages would take longer than the copy. A GPU's are pinned."""
 
     def __init__(self) -> None:
         self._buffers: dict[str, Tensor] = {}
@@ -52,8 +53,12 @@ class HostCopy:
         before, self._buffers = self._buffers, {}
         for name, tensor in tensors.items():
             values, kept = local(tensor).detach(), before.pop(name, None)
-            fits = kept is not None and (kept.shape, kept.dtype) == (values.shape, values.dtype)
-            self._buffers[name] = kept.copy_(values) if fits else values.to("cpu", copy=True)  # type: ignore[union-attr]
+            if kept is not None and (kept.shape, kept.dtype) == (values.shape, values.dtype):
+                self._buffers[name] = kept.copy_(values, non_blocking=True)
+            else:
+                self._buffers[name] = on_host(values, values.device) if values.is_cuda else values.clone()
+        for gpu in {local(x).device for x in tensors.values() if local(x).is_cuda}:
+            torch.cuda.synchronize(gpu)
         return {name: sharded_like(tensor, self._buffers[name]) for name, tensor in tensors.items()}
 
 

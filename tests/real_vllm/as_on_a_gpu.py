@@ -19,7 +19,12 @@ _init_device, _warm_up, _shutdown = (
 )
 
 
+def has_expandable_segments():
+    return "expandable_segments:True" in torch._C._accelerator_getAllocatorSettings()
+
+
 def init_device(worker):
+    assert not has_expandable_segments()
     if not dist.is_initialized():  # like NCCL's, it takes no tensor on the CPU
         dist.init_process_group("cuda:gloo", store=dist.HashStore(), rank=0, world_size=1)
     os.environ.pop("NCCL_ASYNC_ERROR_HANDLING", None)
@@ -48,6 +53,7 @@ def sleep(worker, level):
 
 
 def wake_up(worker, tags=None):
+    assert not has_expandable_segments()
     worker.asleep -= set(tags or worker.asleep)
 
 

@@ -25,6 +25,7 @@ def process_state():
 
 def after_step(*_):
     assert torch.get_num_threads() == 2
+    assert torch._C._accelerator_getAllocatorSettings() == "expandable_segments:True"
 
 
 recipe, *folders = sys.argv[1:]

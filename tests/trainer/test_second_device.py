@@ -107,12 +107,15 @@ def test_bf16_recomputing_the_checks_before_step_1_and_evaluations(workshop, dev
     assert any(line.startswith("transformers_engine") for line in device.waits)
 
 
-def test_sampling_waits_about_once_a_round(device):
+@pytest.mark.parametrize("second", [[0, 4], [0, 4, 5]], ids=["unpadded", "padded"])
+def test_sampling_waits_only_when_it_reads_the_tokens(device, second):
     engine = TransformersEngine(tiny_model(num_hidden_layers=1).to(GPU))
     device.waits.clear()
     settings = RolloutSettings(group_size=2, batch_size=4, max_tokens=48)
-    sample(engine, [GroupRequest([0, 3]), GroupRequest([0, 4, 5])], settings)
-    assert device.waits.total() <= 1.5 * 48  # transformers looks at the mask in each round
+    sample(engine, [GroupRequest([0, 3]), GroupRequest(second)], settings)
+    assert (
+        device.waits.total() == 2 + 3 * 48 // 16
+    )  # the prompts; each look's random numbers, ids and log-probs
 
 
 def test_a_tensor_in_the_wrong_place_fails(workshop, device, monkeypatch):
