@@ -99,6 +99,7 @@ bench: peers
 	$(PYTHON) -m bench.kernels
 	$(PYTHON) -m bench.grad_vocab
 	$(PYTHON) -m bench.step
+	$(PYTHON) -m bench.overnight
 	$(PYTHON) -m bench.report
 
 bench-sampling: setup .venv-vllm/.ready

@@ -1,4 +1,4 @@
-"""One run of `fest-fast train` for runs.py, which may hand over given responses: RESPONSES OUT FLAGS"""
+"""One `fest-fast train` for runs.py, which may hand over given responses: RESPONSES OUT RECIPE FLAGS"""
 
 import json
 import os
@@ -88,19 +88,18 @@ def _r1(requests: Sequence[GroupRequest], together: bool = False) -> Groups:
 
 
 def run() -> None:
-    """Prints the last step's metrics, or the seconds that the device waited in each step after the first."""
-    responses, out, *flags = sys.argv[1:]
+    """Prints each step's metrics, or the mean seconds that the device waited in a step after the first."""
+    responses, out, recipe, *flags = sys.argv[1:]
     replays: dict[str, Replay] = {"short": _short, "r1": _r1, "r1-together": partial(_r1, together=True)}
     sample = _in_place_of_sampling(replays[responses]) if responses in replays else SamplingLoop.sample
     with patch.object(SamplingLoop, "sample", sample):
-        if status := main(["train", "fest-grpo", "--out", out, *flags]):
+        if status := main(["train", recipe, "--out", out, *flags]):
             sys.exit(status)
     if os.environ.get("RANK", "0") == "0":
-        last = json.loads(Path(out, "metrics.jsonl").read_text().splitlines()[-1])
-        found = {key: value for key, value in last.items() if key.startswith("seconds")}
+        found = list(map(json.loads, Path(out, "metrics.jsonl").read_text().splitlines()))
         if _starts:
             waits = np.diff(_starts) - _making[:-1] - _DEVICE_SECONDS
-            found = {"seconds": fmean(waits[1:]), "tokens": round(last["problems/length"])}
+            found = [{"seconds": fmean(waits[1:]), "tokens": round(found[-1]["problems/length"])}]
         print(json.dumps(found))
 
 

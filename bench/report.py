@@ -42,6 +42,18 @@ _STEP_TABLES: dict[str, Columns] = {
         "tokens": ("a response's tokens", ","),
     },
 }
+_OVERNIGHT_COLUMNS: Columns = {
+    "recipe": ("a step of", ""),
+    **_SECONDS,
+    "speed": ("times the speed", ".2f"),
+    **{f"seconds/{phase}": (phase, ".2f") for phase in _PHASES},
+    "demo_prompts": ("demo prompts", ""),
+    "tokens": ("tokens", ",.0f"),
+    "problems/tied": ("tied", ".0%"),
+    "loops_cut": ("loops cut", ".1f"),
+    "drafts_accepted": ("drafts accepted", ",.0f"),
+    "could_not_act": ("could not act", ""),
+}
 _SAMPLING_COLUMNS: Columns = {
     "stage": ("lengths", ""),
     "name": ("", ""),
@@ -180,6 +192,13 @@ def step_tables(path: Path) -> str:
     return "\n\n".join([*parts, *_not_run(record)])
 
 
+def overnight_tables(path: Path) -> str:
+    record = json.loads(path.read_text())
+    table = _table([row for row in record["rows"] if "not_run" not in row], _OVERNIGHT_COLUMNS)
+    about = f"{record['workload']} {_versions(record)}"
+    return "\n\n".join([f"### {record['hardware']}", about, *table, *_not_run(record)])
+
+
 def sampling_tables(path: Path) -> str:
     record = json.loads(path.read_text())
     rows = [row for row in record["rows"] if "not_run" not in row]
@@ -236,7 +255,9 @@ def page_with_results() -> str:
     sampling = [sampling_tables(path) for path in sorted(RESULTS.glob("sampling-*.json"))]
     opening = "# Results\n\nFrom `python -m bench.report`, by [these methods](../../docs/benchmarks.md)."
     hot = [grad_vocab_tables(path) for path in sorted(RESULTS.glob("*grad_vocab-*.json"))]
-    sections = ["## Kernels", *kernels, "## grad_vocab", *hot, "## A step", *steps, "## Sampling", *sampling]
+    overnight = [overnight_tables(path) for path in sorted(RESULTS.glob("overnight-*.json"))]
+    sections = ["## Kernels", *kernels, "## grad_vocab", *hot, "## A step", *steps]
+    sections += [*["## Overnight"] * bool(overnight), *overnight, "## Sampling", *sampling]
     return "\n\n".join([opening, *sections]) + "\n"
 
 

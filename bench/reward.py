@@ -4,4 +4,5 @@ import zlib
 
 
 def coin(response: str, answer: str) -> float:
-    return zlib.crc32(response.encode()) % 2
+    """No response is right where the answer is 0, so that problem's group ties."""
+    return zlib.crc32(response.encode()) % 2 * (answer != "0")

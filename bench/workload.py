@@ -47,15 +47,16 @@ class Workload:
     def sampled(self, with_demos: bool) -> dict[str, list[Group]]:
         return {"problems": self._stream(0), "demos": self._stream(1) if with_demos else []}
 
+    @property
+    def scale(self) -> str:
+        if self.shrink == 1:
+            return "The paper's shape"
+        return f"1/{self.shrink} of the paper's widths, vocabulary and lengths"
+
     def describe(self) -> str:
-        scale = (
-            "The paper's shape"
-            if self.shrink == 1
-            else f"1/{self.shrink} of the paper's widths, vocabulary and lengths"
-        )
         lengths = [r.token_count for group in self._stream(0) for r in group.rollouts]
         return (
-            f"{scale}: {UPDATES} updates, each of {self.groups} groups of {GROUP_SIZE} a stream; "
+            f"{self.scale}: {UPDATES} updates, each of {self.groups} groups of {GROUP_SIZE} a stream; "
             f"responses of {np.mean(lengths):,.0f} tokens on average and {max(lengths):,} at most."
         )
 

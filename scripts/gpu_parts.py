@@ -24,7 +24,7 @@ _ON_THE_CPU_ANYWAY = "test_trackers or test_ranks or on_two_ranks or of_two_rank
 
 
 class Part(NamedTuple):
-    benchmark: str = ""  # a module
+    benchmark: str = ""  # a module, and its arguments
     tests: Mapping[str, list[str]] = MappingProxyType({})  # pytest's arguments, by the name of its report
 
 
@@ -37,8 +37,15 @@ def _tests_in(folder: str, markers: str) -> dict[str, list[str]]:
 
 _OF_KERNELS = _tests_in("kernels", "not compile")
 _OF_THE_TRAINER = _tests_in("trainer", "not compile and not slow")  # some of the slow ones need the Hub
+# Each is timed beside `paper`. Two runs, with their start-ups, are as much as a part has time for.
+BESIDE_PAPER = ("overnight", "w_baseline", "speculation", "compile", "keep_tied", "cut_loops", "grad_vocab")
+_OF_OVERNIGHT = {
+    name if name == "overnight" else f"lever-{name}": Part(f"bench.overnight --beside {name}")
+    for name in BESIDE_PAPER
+}
 PARTS = {
     "step": Part("bench.step", _OF_THE_TRAINER),
+    **_OF_OVERNIGHT,
     "kernels": Part("bench.kernels", _OF_KERNELS),
     "grad_vocab": Part("bench.grad_vocab"),
     "sampling": Part("bench.sampling"),
@@ -60,7 +67,9 @@ class Progress:
     def measure(self) -> None:
         if benchmark := self._part.benchmark:
             options = ["--out", str(self._out), "--minutes", str(_LAST_FIGURE_STARTS * self._limit / 60)]
-            self._run(benchmark, [benchmark, *options], _FIGURES_END if self._part.tests else 1.0, {})
+            self._run(
+                benchmark, [*benchmark.split(), *options], _FIGURES_END if self._part.tests else 1.0, {}
+            )
 
     def test(self) -> None:
         for name, arguments in self._part.tests.items():
@@ -150,6 +159,7 @@ def main() -> int:
         "kernels",
         "grad_vocab",
         "sampling",
+        *_OF_OVERNIGHT,
         *["vllm-tests"] * bool(find_spec("vllm")),
     ]
     minutes = dict.fromkeys(names, options.minutes) | {"sampling": options.sampling_minutes}

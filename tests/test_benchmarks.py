@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench import grad_vocab, kernels, peers, report, step, sweep
+from bench import grad_vocab, kernels, overnight, peers, report, runs, step, sweep
 from bench.kernel_tasks import Job, real_lengths
 from bench.record import Record
 from bench.timing import default_device
@@ -103,6 +103,28 @@ def test_the_authors_schedule_gives_our_gradient(monkeypatch):
         ]
         for ours, theirs in zip(*both, strict=True):
             assert (ours - theirs).norm() < (0.1 if torch.cuda.is_available() else 1e-4) * ours.norm()
+
+
+def test_the_made_up_model_stops_and_loops_as_the_plan_assumes():
+    config = runs._as_llama(Workload(48).config())
+    overnight.behave_as_planned(model := Workload.model_of(config, torch.device("cpu")), mean=100)
+    *others, looping = model(torch.tensor([[7, 2, 900, 1]])).logits[0].softmax(-1)
+    assert looping[1] == 1
+    for chances in others:
+        assert chances[:2].tolist() == pytest.approx([1 / 100, 0.03 / 100], rel=0.01)
+        assert chances[len(chances) // 10 :].norm() < 0.005 * chances.norm()
+
+
+@pytest.mark.slow
+def test_a_lever_is_timed_beside_the_papers_recipe_and_says_if_it_could_not_act(tmp_path, monkeypatch):
+    monkeypatch.setattr(Workload, "limit", 40)
+    overnight.main(f"--out {tmp_path} --shrink 48 --steps 1 --beside w_baseline cut_loops".split())
+    (path,) = tmp_path.glob("overnight-*.json")
+    paper, fewer, cutting = json.loads(path.read_text())["rows"]
+    assert [row["demo_prompts"] for row in (paper, fewer, cutting)] == [16, 2, 16]
+    assert fewer["tokens"] < 0.7 * paper["tokens"] and fewer["speed"] == paper["seconds"] / fewer["seconds"]
+    assert 0.35 < paper["problems/tied"] < 0.45 and not fewer["could_not_act"]
+    assert "cut_loops, with no loop long enough" in report.overnight_tables(path)
 
 
 def test_the_manual_shows_the_saved_results():

@@ -75,6 +75,13 @@ def test_figures_come_first_and_the_summary_tells_all_that_happened_in_this_run(
         assert expected in text
 
 
+def test_each_lever_of_the_overnight_recipe_has_a_part(gpu):
+    from bench.overnight import levers
+
+    assert set(gpu.BESIDE_PAPER) == {"overnight", *levers()}
+    assert levers()["w_baseline"].keys() == {"loss.w_baseline", "rollout.demo_prompts"}
+
+
 def test_missing_wheels_are_named(gpu):
     passed, text = run(gpu, figures=gpu.Part("results"))
     assert passed and ".whl/ has no wheels" in text
