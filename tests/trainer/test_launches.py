@@ -41,13 +41,13 @@ def _gradient(learner):
 
 def test_small_gradients_add_up_as_large_ones_do_even_after_a_pass_that_failed(monkeypatch):
     learner = tiny_learner(model__dtype="bfloat16", optim__micro_batch_tokens=1)
-    monkeypatch.setattr(optimizer, "_MOST_HELD", 8)
     norm = learner.policy.model.model.layers[1].post_attention_layernorm.weight
     with norm.register_hook(lambda _: 1 / 0), pytest.raises(ZeroDivisionError):
         _gradient(learner)
     together = _gradient(learner)
-    monkeypatch.setattr(optimizer, "SMALL_GRADIENT", 0)
-    torch.testing.assert_close(together, _gradient(learner))
+    for name, value in (("_MOST_HELD", 8), ("SMALL_GRADIENT", 0)):
+        monkeypatch.setattr(optimizer, name, value)
+        torch.testing.assert_close(together, _gradient(learner))
 
 
 @pytest.mark.slow
