@@ -67,6 +67,15 @@ _SAMPLING_COLUMNS: Columns = {
     "tokens_per_second": ("tokens/s", ",.0f"),
     "tokens_a_round": ("tokens a round", ".2f"),
     "standard_error": ("standard error", ".2f"),
+    "responses": ("responses", ","),
+    "cut": ("cut", ","),
+    "tokens_saved": ("tokens saved", ".0%"),
+    "recover": ("cut, but would have left the loop", ","),
+    "right/math-verify": ("cut and right, by `math-verify`", ","),
+    "lost/math-verify": ("of those, made wrong", ","),
+    "right/math": ("cut and right, by `math`", ","),
+    "lost/math": ("of those, made wrong", ","),
+    "us_per_token": ("host µs a token", ".2f"),
 }
 _ERRORS = {"error_of_hidden": ("error of dH", ".3%"), "error_of_weight": ("error of dW", ".3%")}
 _HOT_COLUMNS: dict[str, Columns] = {
