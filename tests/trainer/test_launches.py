@@ -40,7 +40,7 @@ def _gradient(learner):
 
 
 def test_small_gradients_add_up_as_large_ones_do_even_after_a_pass_that_failed(monkeypatch):
-    learner = tiny_learner(model__dtype="bfloat16", optim__micro_batch_tokens=1)
+    learner = tiny_learner(model__dtype="bfloat16", optim__micro_batch_tokens=64)
     norm = learner.policy.model.model.layers[1].post_attention_layernorm.weight
     with norm.register_hook(lambda _: 1 / 0), pytest.raises(ZeroDivisionError):
         _gradient(learner)
