@@ -104,7 +104,7 @@ def _sample(example: Example, codec: Codec | None) -> list[str]:
     if codec and example.demo:
         trace = codec.demo_trace(example.problem, example.demo)
         prompt, demo = codec.decode(trace.prompt), ""
-        mask = trace.loss_mask[len(trace.prompt) :]
+        mask = trace.response_mask
         for is_trained, run in groupby(zip(mask, trace.response, strict=True), lambda pair: pair[0]):
             text = _excerpt(codec.decode([token for _, token in run]))
             demo += f"⟦{text}⟧" if is_trained and 0 in mask else text

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from statistics import fmean
 
-from ..data.demos import can_grade
+from ..data.demos import can_grade, dialogue_of
 from ..data.examples import Example
 from ..data.rows import quoted
 from ..data.tokens import Codec
@@ -25,6 +25,10 @@ def check_demos(worked: list[Example], grader: Callable[[], Grader], codec: Code
         return []
     some = worked if len(worked) <= _GRADED_AT_MOST else random.Random(0).sample(worked, _GRADED_AT_MOST)
     try:
+        if grader().reads_environment:
+            return [
+                "the demos were not graded: the reward asks for the environment, which only a rollout has"
+            ]
         if not can_grade(grader(), codec):
             return ["the demos were not graded: the reward asks for response_ids, so pass --model"]
         verdicts = _grade(some, grader(), codec)
@@ -51,8 +55,10 @@ def check_demos(worked: list[Example], grader: Callable[[], Grader], codec: Code
 
 def _grade(worked: list[Example], grader: Grader, codec: Codec | None) -> list[Verdict]:
     """With a model, each demo is graded just as it would be had the model written it."""
+    dialogues = [dialogue_of(e, grader, codec) for e in worked]
     if codec is None:
-        return grader.grade([e.demo for e in worked], worked, prompts=[str(e.problem) for e in worked])
+        asked = [str(e.problem) for e in worked]
+        return grader.grade([str(e.demo) for e in worked], worked, prompts=asked, dialogues=dialogues)
     prompts = codec.each_prompt_ids([e.problem for e in worked])
     demos = [codec.demo_ids(e.problem, e.demo) for e in worked]
-    return grader.grade_ids(codec, worked, list(prompts), demos, [False] * len(worked))[1]
+    return grader.grade_ids(codec, worked, list(prompts), demos, [False] * len(worked), dialogues)[1]

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from ..errors import InputError, RunError
 from ..labels import undressed
 from ..recipe.schema import Recipe
-from ..records import Trace, Verdict
+from ..records import Dialogue, Trace, Verdict
 from ..verifier.answers import Case, commitments
 from ..verifier.grader import Grader
-from .conversations import turns_of
+from .conversations import Conversation, Transcript, turns_of
 from .examples import Example
 from .golds import read_gold
 from .stops import up_to_stop
@@ -74,7 +74,8 @@ def demo_faults(
 
 
 def can_grade(grader: Grader, codec: Codec | None) -> bool:
-    return bool(codec) or "response_ids" not in grader.wants or grader.is_batched
+    has_its_ids = bool(codec) or "response_ids" not in grader.wants or grader.is_batched
+    return has_its_ids and not grader.reads_environment
 
 
 def _grade(worked: list[Example], stop: Sequence[str], grader: Grader, codec: Codec | None) -> list[Verdict]:
@@ -84,7 +85,22 @@ def _grade(worked: list[Example], stop: Sequence[str], grader: Grader, codec: Co
         worked,
         prompts=[codec.render(e.problem) if codec else str(e.problem) for e in worked],
         response_ids=[codec.demo_ids(e.problem, e.demo) for e in worked] if codec else None,
+        dialogues=[dialogue_of(e, grader, codec) for e in worked],
     )
+
+
+def dialogue_of(example: Example, grader: Grader, codec: Codec | None) -> Dialogue | None:
+    """For a reward that names `messages`. As in a rollout's, a call is in its turn's text."""
+    if "messages" not in grader.wants or (codec and not codec.has_many_turns):
+        return None
+    turns = turns_of(example.demo)
+    messages = [{k: x[k] for k in x if k in ("role", "name", "content")} for x in turns.messages()]
+    for n in (n for n, turn in enumerate(turns) if turn.role == "assistant"):
+        text = Transcript.of(Conversation(turns[: n + 1]))
+        if codec:
+            (text,) = codec.response_texts([codec.demo_ids(example.problem, text)], special_tokens=True)
+        messages[n]["content"] = str(text)
+    return Dialogue(messages)
 
 
 def _is_cut_short(example: Example, stop: Sequence[str]) -> bool:

@@ -65,7 +65,7 @@ def read_prompts(path: Path) -> Iterator[Prompt]:
 
 def demo_mask(prompt: Prompt) -> bytes:
     """Empty if all is trained on."""
-    mask = prompt.demo.loss_mask[len(prompt.ids) :] if prompt.demo else b""
+    mask = prompt.demo.response_mask if prompt.demo else b""
     return mask if 0 in mask else b""
 
 

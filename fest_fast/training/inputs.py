@@ -95,11 +95,7 @@ def _selected_by(task: Task) -> dict[str, Any]:
         "data": asdict(replace(recipe.data, problems="", demos="")),
         "template": task.codec.tokenizer.chat_template,
         "demos": [recipe.seed, recipe.rollout.max_tokens, recipe.rollout.stop],
-        "reward": [
-            recipe.reward.function,
-            recipe.reward.right_at,
-            task.grader.reads_rows or bool(recipe.rollout.environment),
-        ],
+        "reward": [recipe.reward.function, recipe.reward.right_at, task.grader.reads_rows],
         "method": [method.uses_problems, method.uses_demos],
         **task.codec.turn_settings(),
     }

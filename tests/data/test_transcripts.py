@@ -15,8 +15,9 @@ from fest_fast.data.examples import read_for, read_source
 from fest_fast.data.prompt_table import read_prompts, write_prompts
 from fest_fast.data.streams import select
 from fest_fast.errors import InputError
-from fest_fast.recipe.schema import Recipe, RolloutSettings
+from fest_fast.recipe.schema import Named, Recipe, RolloutSettings
 from fest_fast.tools import tool_schema
+from fest_fast.verifier.grader import Grader, resolve_grading
 from tests.data.families import STOPS, family_codec, family_tokenizer, times
 from tests.data.test_turns import ASKED, CALL, CALLED, WITH_TOOLS, encode, result
 from tests.tiny import save_tiny
@@ -230,6 +231,19 @@ def selection(grader, path, family, tools=(times,), **changes):
 def test_a_transcript_that_will_not_do_is_counted_with_its_cause(save, grader, chat, cause):
     chosen = selection(grader, save([{"messages": x, "answer": 52} for x in (chat, CHAT)]), "llama3_1")
     assert len(chosen.demos) == 1 and re.search(cause, " ".join(chosen.summary))
+
+
+def test_so_is_one_that_a_reward_of_all_the_messages_gives_nothing(save):
+    def reward(response, answer, messages):
+        return messages[0]["content"] == QWEN_CALL and messages[1]["content"] == "52"
+
+    path = save(
+        [{"messages": [ASKED, CALLED, result(x), BOXED | {"content": "Done."}]} for x in ("51", "52")]
+    )
+    named = {"reward.function": Named("own:reward", reward), "rollout.environment": "own:Game"}
+    with Grader(resolve_grading(Recipe().changed(named | {"reward.workers": 1})).reward) as own:
+        chosen = selection(own, path, "qwen2_5", **named)
+    assert len(chosen.demos) == 1 and "1 whose final answer is wrong" in chosen.summary[1]
 
 
 def test_so_is_one_of_another_question(save):
