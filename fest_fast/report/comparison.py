@@ -17,7 +17,7 @@ from .standings import Estimate, Standing, by_seed, standings
 # With another of these, a difference is not the models' alone. The number of samples moves only the noise.
 _CONDITIONS = (
     *("temperature", "top_p", "max_tokens", "stop", "right_at"),
-    *("system_prompt", "template", "template_options"),
+    *("system_prompt", "template", "template_options", "environment", "tools", "max_turns"),
 )
 
 

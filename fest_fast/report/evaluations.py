@@ -31,6 +31,7 @@ class Benchmark(Scores):
     length: float | None
     cut_off: Share | None
     ungraded: Share = 0
+    environment_failed: Share = 0
     right: dict[str, NonNegativeInt]
 
 
@@ -51,6 +52,9 @@ class Evaluation(Record):
     template: str = "chat"
     template_options: dict[str, object] = Field(default_factory=dict)
     stop: list[str] = Field(default_factory=list)
+    environment: str = ""
+    tools: list[str] = Field(default_factory=list)
+    max_turns: int | None = None
     benchmarks: Annotated[dict[str, Benchmark], Field(min_length=1)]
     mean: Scores
 

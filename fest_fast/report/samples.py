@@ -42,6 +42,7 @@ class Response(Rollout):
     stream: str = Field(alias="benchmark")
     group: int | str = Field(alias="problem_id")
     prompt: str | None = Field(alias="problem")
+    messages: list[Message] = Field(default_factory=list, alias="dialogue")  # its "messages" are the prompt's
 
 
 @dataclass(frozen=True)

@@ -76,8 +76,9 @@ class Standing:
             yield "interpolated between evaluations"
         yield from dict.fromkeys(caveat for run in self.readings for caveat in run.cost_caveats)
         used = [each for reading in self.readings.values() for each in (reading.before, reading.after)]
-        if any(benchmark.ungraded for each in used for benchmark in each.benchmarks.values()):
-            yield "grading failed for some responses, which count as wrong"
+        for key, what in {"ungraded": "grading", "environment_failed": "the environment"}.items():
+            if any(getattr(benchmark, key) for each in used for benchmark in each.benchmarks.values()):
+                yield f"{what} failed for some responses, which count as wrong"
 
 
 def by_seed(scores: Sequence[Sequence[Sequence[float]]]) -> list[float]:

@@ -66,6 +66,7 @@ def test_only_problems_that_both_have_count(printed, tmp_path):
         ({"sums": [1]}, {"reward": "math-strict"}, "reward 'math-strict', not 'math'"),
         ({"sums": [1]}, {"grader": "math v2"}, "it was evaluated with grader 'math v2', not 'math-verify'"),
         ({"sums": [1]}, {"system_prompt": "Think."}, "system_prompt 'Think.', not ''"),
+        ({"sums": [1]}, {"tools": ["python"]}, "tools ['python'], not []"),
         ({"exam": [1]}, {}, "share no problem"),
         ({"sums": {"another": 1}}, {}, "share no problem"),
     ],

@@ -3,10 +3,15 @@
 import json
 from statistics import fmean
 
+import pytest
+
 from fest_fast.cli import main
+from tests.agents import save_agent
 from tests.trainer.runs import json_lines
+from tests.trainer.test_turns import TURNS, workshop_in
 
 from .browser import assert_line
+from .folders import write_lines
 
 EVALUATED = (
     "--eval.every 2 --eval.samples 4 --checkpoint.every 0 --log.term_grad_norms true --log.tensorboard false"
@@ -61,3 +66,30 @@ def test_the_page_shows_what_the_runs_logged(show, workshop, tiny_folder):
     assert shown[:3] == [group[0]["prompt"], best["answer"], best["response"]]
     assert page.texts("#samples details:has(.run-2) h3") == ["Step 1", "Step 3", "Evaluation at step 3"]
     assert page.texts("#samples pre")[0] == json_lines(base / "responses.jsonl")[0]["problem"]
+
+
+@pytest.mark.slow
+def test_the_page_shows_a_runs_conversations(show, tmp_path, tmp_path_factory):
+    workshop = workshop_in(tmp_path, save_agent(tmp_path_factory.mktemp("agent")))
+    write_lines(exam := tmp_path / "exam.jsonl", [{"problem": "Twice 99", "answer": "198", "level": 99}])
+    run = workshop.train(TURNS, "--steps 2 --eval.samples 2 --eval.files", exam)
+    page, metrics = show(run, "--against", "tokens"), json_lines(run / "metrics.jsonl")
+
+    spent = [metrics[0]["tokens"], metrics[0]["tokens"] + metrics[1]["tokens"]]
+    for key in ("problems/turns", "problems/tool_failures", "demos/tool_calls", "tool_seconds"):
+        assert_line(page.lines(key)[run.name], spent, [line[key] for line in metrics])
+    assert page.texts("#curves > .grid b")[-1] == "Learning rate"  # none is taken for a user's own
+
+    files = {
+        "Step 1": ("rollouts/1.jsonl", "messages"),
+        "Evaluation": ("evals/2/responses.jsonl", "dialogue"),
+    }
+    for heading, (name, key) in files.items():
+        rows = json_lines(run / name)
+        group = [row for row in rows if all(row.get(x) == rows[0].get(x) for x in ("group", "problem_id"))]
+        messages = max(group, key=lambda row: row["reward"])[key]
+        response = page.tab.locator(f"h3:has-text('{heading}') + article .response").first
+        assert response.locator("pre").all_text_contents() == [each["content"] for each in messages]
+        own = [each["content"] for each in messages if each["role"] == "assistant"]
+        assert response.locator(".own pre").all_text_contents() == own
+        assert ("trained on" in response.text_content()) == (heading == "Step 1")
