@@ -50,7 +50,7 @@ def save_agent(folder, calls=CALLS, **changes):
         "bos_token_id": None,
         "eos_token_id": EOS,
     }
-    model = tiny_model("qwen2" if changes else "llama", **own | {"initializer_range": 0.03} | changes)
+    model = tiny_model(**own | {"initializer_range": 0.03} | changes)
     with torch.no_grad():  # one constant feature stands in for a bias of the head
         model.get_input_embeddings().weight[:, 0] = 5
         nats = model.config.hidden_size**-0.5

@@ -8,7 +8,7 @@ from typing import Any
 from . import migrations
 
 _STEPS = 5  # over which a sign must hold, on average
-_TIED, _CUT_OFF, _ENTROPY = 0.95, 0.5, 0.05
+_TIED, _CUT_OFF, _ENTROPY, _FAILED_CALLS = 0.95, 0.5, 0.05, 0.9
 _UPDATES, _FEWEST_SKIPS = 20, 8  # a run stops if most of its last so many updates were skipped
 
 
@@ -68,6 +68,8 @@ class Health:
                 f"{cut_off:.0%} of responses {lately} were cut off: raise rollout.max_tokens, "
                 "or set rollout.stop if the model does not end its answers"
             )
+        if self._mean(f"{stream}/tool_failures") > _FAILED_CALLS * self._mean(f"{stream}/tool_calls"):
+            signs["tools"] = f"nearly all tool calls {lately} failed: the `messages` in rollouts/ say why"
         if (entropy := self._mean(f"{stream}/entropy")) < _ENTROPY:
             signs["entropy"] = (
                 f"entropy has collapsed, to {entropy:.2g} a token {lately}: lower optim.lr, or raise "

@@ -16,6 +16,7 @@ from fest_fast import InputError, RunError, evaluate, train
 from fest_fast.methods.registry import METHODS
 from fest_fast.rollout.calls import CallReader
 from fest_fast.rollout.repetition import Repetition
+from fest_fast.run.health import Health
 from tests import agents
 from tests.agents import call, save_agent, write_transcripts
 from tests.data.families import family_codec, times
@@ -122,7 +123,8 @@ MORE["tokens"] = "--loss.average tokens --optim.micro_batch_tokens 1"
 @pytest.mark.parametrize("name", sweep([*METHODS, *MORE], quick=["luffy"]))
 def test_every_method_follows_its_formula_with_masks(workshop, name):
     steps = 2 if name.startswith(("relift", "mifo")) else 1
-    metrics = assert_replays(workshop.train(FLAGS, TURNS, (CASES | MORE)[name], f"--steps {steps}"))
+    flags = f"--steps {steps}" + " --rollout.group_size 2" * (steps > 1)  # so that their queue fills
+    metrics = assert_replays(workshop.train(FLAGS, TURNS, (CASES | MORE)[name], flags))
     assert steps == 1 or any("extra_grad_norms" in line for line in metrics)
 
 
@@ -323,6 +325,24 @@ def test_the_examples_run(tmp_path, example, reply):
     rows = json_lines(run.path / "rollouts/1.jsonl")
     assert any(text.startswith(reply) for text in said(rows, "user") + said(rows, "tool"))
     assert run.metrics[0]["problems/environment_failures"] == run.metrics[0]["verifier/error"] == 0
+
+
+def test_a_function_in_trls_style_gets_the_environments(agent, tmp_path):
+    def reward(completions, environments, **columns):
+        return [len(each.heard) for each in environments]
+
+    _, rows = small(agent, tmp_path, {"rollout.max_turns": 2}, environment=agents.Game, reward=reward)
+    assert [row["reward"] for row in rows] == [len(said([row], "assistant")) for row in rows]
+
+
+@pytest.mark.parametrize(("calls", "failures", "warns"), [(2, 2, True), (2, 1, False), (0, 0, False)])
+def test_a_run_warns_if_its_calls_keep_failing(calls, failures, warns):
+    health, line = (
+        Health(),
+        {"problems/length": 9, "problems/tool_calls": calls, "problems/tool_failures": failures},
+    )
+    said = [warning for step in range(1, 7) for warning in health.note(line | {"step": step})]
+    assert ["tool calls" in warning for warning in said] == [True] * warns
 
 
 def test_the_worked_task_makes_a_step(tmp_path, monkeypatch):
