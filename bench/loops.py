@@ -43,7 +43,9 @@ def measure(rows: list[dict[str, Any]], tokenizer: Any) -> dict[str, Any]:
             before = verifier.check([tokenizer.decode(ids) for _, ids, _ in cut], golds)
             after = verifier.check([tokenizer.decode(ids[:length]) for _, ids, length in cut], golds)
         result[f"right/{grader}"] = sum(verdict.correct for verdict in before)
-        result[f"lost/{grader}"] = sum(a.correct and not b.correct for a, b in zip(before, after, strict=True))
+        result[f"lost/{grader}"] = sum(
+            a.correct and not b.correct for a, b in zip(before, after, strict=True)
+        )
     return result
 
 

@@ -114,8 +114,8 @@ def _counting_reruns(engine: Any, sample: Any) -> tuple[list[Rollout], str]:
     if manager := hasattr(engine, "_core") and engine._core.scheduler.kv_cache_manager:
         found, look_up = {}, manager.get_computed_blocks
 
-        def noting(request: Any) -> Any:
-            found[request.request_id] = (result := look_up(request))[1]
+        def noting(request: Any, *more: Any) -> Any:
+            found[request.request_id] = (result := look_up(request, *more))[1]
             return result
 
         manager.get_computed_blocks = noting
@@ -145,6 +145,7 @@ def _counting_reruns(engine: Any, sample: Any) -> tuple[list[Rollout], str]:
 
 def _head(model: Any, ranks: Ranks) -> Row:
     learner = Learner(_recipe(model, ranks, {"method": "grpo", "model.kernels": "torch"}), ranks, model)
+    learner.optimizer.zero_gradient()
     flops = []
     for mask in (b"\1" * 256, (b"\0" * 32 + b"\1" * 32) * 4):
         ids, prompt = list(range(1, 257)), [1] * 16
@@ -154,12 +155,9 @@ def _head(model: Any, ranks: Ranks) -> Row:
         )
         with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiled:
             learner.method.on_problems(Part.of("problems", [group]), Tally())
-        # Each product's last two operands. The head's are those with a side as long as the vocabulary.
-        products = [
-            [x for x in each.input_shapes if len(x) == 2][-2:]
-            for each in profiled.events()
-            if each.name in _PRODUCTS
-        ]
+        # Each product's operands. The head's are those with a side as long as the vocabulary.
+        events = (each for each in profiled.events() if each.name in _PRODUCTS)
+        products = [each.input_shapes[each.name != "aten::mm" :][:2] for each in events]
         flops.append(sum(a[0] * a[1] * b[1] for a, b in products if _VOCABULARY in (*a, *b)))
     return (
         "the head's products in an update, with half of the tokens masked",

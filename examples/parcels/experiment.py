@@ -17,7 +17,8 @@ from fest_fast import train
 SEEDS = (1, 2, 3)
 METHODS: dict[str, dict[str, Any]] = {
     "fest-grpo": {},  # 24 rollouts a step
-    "grpo": {"rollout.group_size": 6},  # as many
+    # As many. While no rollout earns a reward, the entropy bonus alone would wreck the model.
+    "grpo": {"rollout.group_size": 6, "loss.entropy_coef": 0},
     "sft": {"loss.policy_scale": 4},  # none; that is the default, since it has no policy gradient
 }
 QUIET = {"checkpoint.every": 0, "log.tensorboard": False}
