@@ -8,6 +8,7 @@ import json
 import math
 import os
 import random
+import signal
 import string
 import threading
 import time
@@ -129,6 +130,15 @@ class Brittle(Game):
 class Broken(Game):
     def __init__(self, row):
         raise ConnectionError("the key is hunter2")
+
+
+class Interrupted(Game):
+    first = threading.Lock()
+
+    def step(self, response):
+        if self.first.acquire(blocking=False):
+            os.kill(os.getpid(), signal.SIGTERM)
+        threading.Event().wait()
 
 
 def by_messages(response, answer, messages):

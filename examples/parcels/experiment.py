@@ -47,5 +47,5 @@ if __name__ == "__main__":
     for seed in SEEDS:
         for method in METHODS:
             with TemporaryDirectory() as folder:
-                lines.append(json.dumps(measure(method, seed, Path(folder, "run"))) + "\n")
-            Path("results.jsonl").write_text("".join(lines))
+                lines.append(json.dumps(measure(method, seed, Path(folder, "run"))))
+            Path("results.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")

@@ -158,6 +158,12 @@ def test_whatever_a_tool_does_becomes_a_message_and_the_process_ends(tmp_path):
     assert all(row["response_ids"].count(agents.EOS) <= len(said([row], "assistant")) for row in rows)
 
 
+@pytest.mark.slow
+def test_a_signal_does_not_wait_for_an_environment(workshop):
+    result = workshop.launch(TURNS, "--rollout.environment tests.agents:Interrupted --rollout.timeout 1e6")
+    assert result.returncode == 143 and "interrupted by SIGTERM" in result.stderr
+
+
 def test_a_tool_in_an_endless_loop_is_ended(tmp_path):
     before = set(threading.enumerate())
     model = save_agent(tmp_path / "model", [call("obey", order="spin")])
