@@ -52,6 +52,8 @@ def _vllm(options: argparse.Namespace, device: torch.device, folder: Path) -> Pa
         "vLLM's defaults": stepping("defaults", False),
         "fest-fast, speculating": stepping("ours", True),
         "vLLM's defaults, speculating": stepping("defaults", True),
+        # On a GPU, random weights might loop, and so undo the forced lengths.
+        **({} if device.type == "cuda" else {"fest-fast, looking for loops": stepping("loops", False)}),
     }
 
 

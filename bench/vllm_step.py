@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -107,7 +108,7 @@ def _set_acceptance() -> dict[str, Any]:
     return {"rejection_sample_method": "synthetic", "synthetic_acceptance_rates": rates}
 
 
-def _ours(setup: Setup, speculates: bool) -> tuple[Any, Sampling]:
+def _ours(setup: Setup, speculates: bool, cuts_loops: bool = False) -> tuple[Any, Sampling]:
     own = {"speculative_config": _set_acceptance()} if speculates else {}
     rollout = RolloutSettings(tensor_parallel=1, speculation=DRAFTS if speculates else 0, vllm=own)
     recipe = Recipe(model=ModelSettings(path=setup.folder, dtype="bfloat16"), rollout=rollout)
@@ -118,7 +119,8 @@ def _ours(setup: Setup, speculates: bool) -> tuple[Any, Sampling]:
     def sample(prompts: list[list[int]], limit: int) -> int:
         # A probe of whole responses, which costs more than a run's: a shorter one would undo the forcing.
         requests = [GroupRequest(prompts[0], logprob_tokens=limit), *map(GroupRequest, prompts[1:])]
-        groups = loop.sample(requests, 0, RolloutSettings(group_size=GROUP_SIZE, max_tokens=limit))
+        settings = RolloutSettings(group_size=GROUP_SIZE, max_tokens=limit, cut_loops=cuts_loops)
+        groups = loop.sample(requests, 0, settings)
         return sum(len(rollout.response) for group in groups for rollout in group)
 
     return engine._llm, sample
@@ -152,5 +154,9 @@ def _defaults(setup: Setup, speculates: bool) -> tuple[Any, Sampling]:
 
 if __name__ == "__main__":
     folder, way, drafts = sys.argv[1:]
-    begin = {"ours": _ours, "defaults": _defaults}[way]
-    print(json.dumps(measure(lambda setup: begin(setup, drafts == "True"), folder)))
+    ways: dict[str, Callable[[Setup, bool], tuple[Any, Sampling]]] = {
+        "ours": _ours,
+        "loops": partial(_ours, cuts_loops=True),
+        "defaults": _defaults,
+    }
+    print(json.dumps(measure(lambda setup: ways[way](setup, drafts == "True"), folder)))

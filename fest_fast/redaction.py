@@ -6,6 +6,7 @@ from base64 import b64encode
 from collections.abc import Iterable
 from urllib.parse import unquote, urlsplit
 
+SHORTEST_KEY = 8  # in free text, a shorter one such as "EMPTY" is just a word
 _PLACE = re.compile(r" \([^()]*, line \d+, in [^()]*\)$")
 
 
@@ -34,3 +35,10 @@ def without_secrets(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = text.replace(secret, "[hidden]")
     return text
+
+
+def without_keys(text: str) -> str:
+    """Without the home folder, the secrets in its URLs, and those of the environment's variables."""
+    named = (value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET|PASSW", name.upper()))
+    in_urls = (x for url in re.findall(r"\b\w+://[^\s\[\]'\"<>]+", text, re.ASCII) for x in secrets_in(url))
+    return without_home(without_secrets(text, (x for x in (*named, *in_urls) if len(x) >= SHORTEST_KEY)))

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 import openai
 
 from ..errors import InputError, RunError
-from ..redaction import secrets_in, without_secrets
+from ..redaction import SHORTEST_KEY, secrets_in, without_secrets
 from .collection import Collection
 
 _FAILURES_IN_A_ROW = 5  # fewer may be their problems' fault
@@ -24,7 +24,6 @@ _FIELDS = {
     "eval.temperature": "temperature",
     "eval.top_p": "top_p",
 }
-_SHORTEST_KEY = 8  # in a response, a shorter one such as "EMPTY" is just a word
 
 
 class Server:
@@ -95,7 +94,7 @@ class Server:
             text = message.content or ""
             if thought := getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None):
                 text = f"<think>\n{thought.strip()}\n</think>\n\n{text.lstrip()}"
-            text = without_secrets(text, (x for x in self._secrets if len(x) >= _SHORTEST_KEY))
+            text = without_secrets(text, (x for x in self._secrets if len(x) >= SHORTEST_KEY))
             tokens = (int(getattr(usage, name, 0) or 0) for name in ("prompt_tokens", "completion_tokens"))
             cut_off = reply.choices[0].finish_reason in _UNFINISHED
             return text.encode(errors="replace").decode(), cut_off, next(tokens), next(tokens)

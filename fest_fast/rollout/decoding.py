@@ -1,6 +1,7 @@
 """A batch of left-padded sequences and their cache, which rows may leave and join between rounds."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +15,14 @@ from transformers.masking_utils import sdpa_mask
 
 DECODING_SDPA = "fest_decoding_sdpa"  # transformers' own, without a wait for the GPU or a copy of the cache
 _SPARE_POSITIONS = 64
+
+
+class Past(NamedTuple):
+    """One sequence's cache, of which the first `length` positions count."""
+
+    name: str  # the model's own for its cache
+    tensors: list[Tensor]  # each layer's keys and then its values, as [1, heads, positions, D]
+    length: int
 
 
 class Decoding(NamedTuple):
@@ -36,14 +45,20 @@ class Decoding(NamedTuple):
 class DecodingBatch:
     logits: Tensor  # of each row's next token
 
-    def __init__(self, model: Any, prompts: list[list[int]], way: Decoding) -> None:
+    def __init__(
+        self, model: Any, prompts: list[list[int]], way: Decoding, pasts: Sequence[Past] = ()
+    ) -> None:
+        """`pasts` has the cache of each prompt's first tokens, or is empty."""
         self._model, self._accepted = model, inspect.signature(model.forward).parameters
         self._way, width = way, max(map(len, prompts))
         ids = torch.tensor([[-1] * (width - len(prompt)) + prompt for prompt in prompts], device=model.device)
         self._ids, self._mask = ids.clamp(min=0), (ids >= 0).long()
         self._padding = [width - len(prompt) for prompt in prompts]  # the mask's zeros, known on the host
         self._state: dict[str, Any] = {}  # under the model's own name for it
-        self.forward()
+        known = min((n + past.length for n, past in zip(self._padding, pasts, strict=False)), default=0)
+        if known:
+            self._state = {pasts[0].name: _cache_of(pasts, self._padding, known)}
+        self.forward(width - known)
         cache: Any = next(iter(self._state.values()), None)
         self.can_join = way.pads and _holds_only_keys(cache) and _has_fixed_rope(model.config)
         if self.can_join:
@@ -57,8 +72,14 @@ class DecodingBatch:
     def append(self, tokens: Tensor) -> None:
         self._ids, self._mask = torch.cat([self._ids, tokens], 1), F.pad(self._mask, (0, 1), value=1)
 
-    def forward(self) -> None:
-        """Runs the last token, or with no state all of them."""
+    def past(self, row: int) -> Past:
+        """A copy. Only for a batch that `can_join`."""
+        cached = (x for layer in self._layers() for x in (layer.keys, layer.values))
+        own = [x[row : row + 1, :, self._padding[row] :].clone() for x in cached]
+        return Past(next(iter(self._state)), own, own[0].shape[2])
+
+    def forward(self, tokens: int = 1) -> None:
+        """Runs the last tokens, or with no state all of them."""
         offered: dict[str, Any] = {"logits_to_keep": 1}
         offered["output_router_logits"] = False  # their loss would fail on a cache
         if self._way.caches and (any(self._padding) or self._way.attention != DECODING_SDPA):
@@ -71,7 +92,7 @@ class DecodingBatch:
             return
         inputs = self._model.prepare_inputs_for_generation(
             self._ids,
-            next_sequence_length=1 if self._state else None,
+            next_sequence_length=tokens if self._state else None,
             is_first_iteration=not self._state,
             use_cache=True,
             **inputs,
@@ -107,6 +128,15 @@ class DecodingBatch:
 
     def _layers(self) -> list[Any]:
         return [layer for cache in self._state.values() for layer in cache.layers]
+
+
+def _cache_of(pasts: Sequence[Past], padding: list[int], width: int) -> DynamicCache:
+    """Each row padded on the left, and cut at `width` on the right."""
+    parts = [
+        torch.cat([F.pad(x, (0, 0, n, 0))[:, :, :width] for x, n in zip(rows, padding, strict=True)])
+        for rows in zip(*(past.tensors for past in pasts), strict=True)
+    ]
+    return DynamicCache(zip(parts[::2], parts[1::2], strict=True))
 
 
 def _holds_only_keys(cache: Any) -> bool:

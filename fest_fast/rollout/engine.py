@@ -26,6 +26,8 @@ class Request:
     seed: int  # of its own random stream, for an engine that takes one number
     seeds: tuple[int, ...]  # and for one that takes several
     logprobs: list[float] | None  # after the temperature
+    conversation: str = ""  # shared by a rollout's requests, if it may have many turns
+    earlier: int = 0  # how many of the prompt's tokens were in that conversation's last request
     ids: list[int] = field(default_factory=list)
 
 

@@ -55,6 +55,8 @@ class _Response:
         if self.turn:
             seed, seeds = engine_seed(seed, self.turn), (*seeds, self.turn)
         self.request = Request(name, prompt, end - done, seed, seeds, [] if wants_logprobs else None)
+        if self.episode:
+            self.request.conversation, self.request.earlier = self.name, rollout.loss_mask.rfind(1) + 1
         return self.request
 
     def begin_turn(self, after: list[int]) -> None:

@@ -21,6 +21,7 @@ from ..errors import InputError, first_line
 from ..own_code import code_digest, module_files
 from ..recipe.schema import Named, RolloutSettings
 from ..records import Dialogue
+from ..redaction import without_keys
 from ..tools import python
 from ..verifier.advice import describe_error
 from ..verifier.grader import usual_workers
@@ -109,7 +110,8 @@ class Responder:
                 result = await self._call(episode, partial(tool, **arguments), tool is python)
                 text = result if isinstance(result, str) else await self._call(episode, partial(str, result))
             except Failed as failed:
-                error = f"{type(failed.error).__name__}: {failed.error}"
+                # It goes into rollouts/ and the report, and a client's error may quote its key.
+                error = without_keys(f"{type(failed.error).__name__}: {failed.error}")
         episode.dialogue.tool_calls += 1
         episode.dialogue.tool_failures += bool(error)
         return {"role": "tool", "name": name, "content": self._cut(f"Error: {error}" if error else text)}

@@ -15,12 +15,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ..errors import Diverged
 from ..model.attention import ordinary_attention
 from ..recipe.schema import RolloutSettings
-from .decoding import DecodingBatch
+from .decoding import DecodingBatch, Past
 from .decoding_check import decoding_of
 from .engine import NOT_FINITE, Drafts, Output, Request
 
 # Rounds between two looks at the tokens. On a GPU a look waits for the device, and a needless row is cheap.
 ROUNDS_PER_LOOK = {"cpu": 1, "cuda": 16}
+# Later turns run together if their new tokens are as many to within this, which is the most that run again.
+BLOCK = 16
 # Not cuDNN's, which builds a plan for each new length.
 _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -48,6 +50,7 @@ class TransformersEngine:
 
     def add(self, requests: Sequence[Request]) -> None:
         self._live |= {request.name: np.random.default_rng(request.seeds) for request in requests}
+        self._room = max(self._room, self._size * (len(requests[0].prompt) + requests[0].max_tokens))
         for start in range(0, len(requests), self._size):  # by their prompts' lengths, for the least padding
             insort(self._waiting, requests[start : start + self._size], key=lambda each: len(each[0].prompt))
 
@@ -55,6 +58,7 @@ class TransformersEngine:
     def step(self) -> list[Output]:
         self._run_last_tokens()
         self._admit()
+        self._evict()
         return self._decode(self._batch) if self._batch else []
 
     def abort(self, name: str) -> None:
@@ -66,10 +70,15 @@ class TransformersEngine:
         self._waiting: deque[Sequence[Request]] = deque()
         self._rows: list[Request] = []  # of the batch, with those that have ended and cannot leave
         self._batch: DecodingBatch | None = None
+        self._pasts: dict[str, Past] = {}  # of the conversations that are between two turns, oldest first
+        self._room = 0  # for those and the batch, in tokens: what a full batch may take
 
     def _run_last_tokens(self) -> None:
         """Only now, since the rows that the last step ended need not run theirs."""
         staying = [n for n, row in enumerate(self._rows) if row.name in self._live]
+        for n, row in enumerate(self._rows):
+            if row.conversation and row.name not in self._live and self._batch and self._batch.can_join:
+                self._pasts[row.conversation] = self._batch.past(n)
         if not (self._batch and staying):
             self._batch, self._rows = None, []
             return
@@ -82,21 +91,46 @@ class TransformersEngine:
         """Starts as many prompts as there is room for."""
         room = self._size - len(self._rows) if self._batch is None or self._batch.can_join else 0
         admitted: list[Sequence[Request]] = []
+        passed: list[Sequence[Request]] = []
         while self._waiting and len(self._waiting[0]) <= room:
-            length = len(self._waiting[0][0].prompt)
-            if admitted and not self._way.pads and length != len(admitted[0][0].prompt):
-                break
-            admitted.append(self._waiting.popleft())
-            room -= len(admitted[-1])
+            rows = self._waiting.popleft()
+            if admitted and self._kind(rows[0]) != self._kind(admitted[0][0]):
+                passed.append(rows)
+            else:
+                admitted.append(rows)
+                room -= len(rows)
+        self._waiting.extendleft(reversed(passed))
         if not admitted:
             return
-        batch = DecodingBatch(self._model, [rows[0].prompt for rows in admitted], self._way)
+        firsts = [rows[0] for rows in admitted]
+        pasts = [past for row in firsts if (past := self._past_of(row))]
+        for row in firsts:
+            self._pasts.pop(row.conversation, None)
+        batch = DecodingBatch(self._model, [row.prompt for row in firsts], self._way, pasts)
         batch.select([n for n, rows in enumerate(admitted) for _ in rows])
         self._rows += [row for rows in admitted for row in rows]
         if self._batch is None:
             self._batch = batch
         else:
             self._batch.join(batch, width=max(len(row.prompt) + len(row.ids) for row in self._rows))
+
+    def _past_of(self, request: Request) -> Past | None:
+        """Without the tokens that a step may have sampled after the turn's end."""
+        past = self._pasts.get(request.conversation)
+        return past and past._replace(length=min(past.length, request.earlier))
+
+    def _kind(self, request: Request) -> tuple[str, int]:
+        """Prompts of one kind can run together."""
+        if past := self._past_of(request):
+            return "later turn", (len(request.prompt) - past.length) // BLOCK
+        return "whole", 0 if self._way.pads else len(request.prompt)
+
+    def _evict(self) -> None:
+        if self._pasts:
+            width = max((len(row.prompt) + len(row.ids) for row in self._rows), default=0)
+            held = len(self._rows) * width + sum(past.length for past in self._pasts.values())
+            while self._pasts and held > self._room:
+                held -= self._pasts.pop(next(iter(self._pasts))).length
 
     def _decode(self, batch: DecodingBatch) -> list[Output]:
         """A few rounds, whose last tokens are appended but not yet run."""

@@ -7,6 +7,7 @@ from transformers import AutoModelForCausalLM
 from fest_fast import evaluate
 from fest_fast.errors import InputError, RunError
 from fest_fast.recipe.schema import RolloutSettings
+from fest_fast.rollout.engine import Request
 from fest_fast.rollout.loop import GroupRequest, SamplingLoop
 from fest_fast.rollout.transformers_engine import ROUNDS_PER_LOOK, TransformersEngine
 from tests.tiny import EOS, OTHER_EOS, save_tiny, tiny_model, tiny_tokenizer
@@ -232,3 +233,38 @@ def test_importance_weights_correct_for_an_engine_that_differs(workshop, monkeyp
     monkeypatch.setattr(SamplingLoop, "sample", hotter)
     run = workshop.train(QUICK, f"--method {method} --loss.importance_cap 1.1 --rollout.max_logprob_gap inf")
     assert all(line["logprob_gap"] > 0.1 for line in assert_replays(run))
+
+
+@pytest.mark.parametrize(("limit", "has_room"), [(99, True), (4, False)])
+def test_a_later_turn_runs_on_the_cache_of_the_earlier_ones(limit, has_room, monkeypatch):
+    monkeypatch.setitem(ROUNDS_PER_LOOK, DEVICE, 4)  # so each turn is cut short of what the cache holds
+    model, ran = tiny_model().to(DEVICE), []
+    engine, prompts = TransformersEngine(model), [prompt * 8 for prompt in PROMPTS]
+
+    def turn(name, prompt, earlier):
+        return Request(name, prompt, limit, 0, (len(prompt),), [], conversation=name[0], earlier=earlier)
+
+    def four_tokens_each(requests):
+        for request in requests:
+            engine.add([request])
+        while not all(request.ids for request in requests):
+            for output in engine.step():
+                engine.abort(output.request_id)
+        return requests
+
+    with engine.awake(replace(SETTINGS, batch_size=5 if has_room else 1), 1.0, ()):
+        first = four_tokens_each([turn(f"{n}", prompt, 0) for n, prompt in enumerate(prompts)])
+        later = [
+            turn(f"{x.name}+", x.prompt + x.ids[:2] + [8] * reply, len(x.prompt) + 2)
+            for x, reply in zip(first, (1, 1, 9, 40, 41), strict=True)
+        ]
+        with model.get_input_embeddings().register_forward_hook(lambda _, ids, __: ran.append(ids[0].shape)):
+            four_tokens_each(later)
+    if has_room:
+        assert [tuple(shape) for shape in ran if shape[1] > 1] == [(3, 9), (2, 41)]
+    else:
+        assert max(length for _, length in ran) == max(len(request.prompt) for request in later)
+    for request in later:
+        sequence = torch.tensor([request.prompt + request.ids], device=DEVICE)
+        logprobs = (model(sequence).logits[0, len(request.prompt) - 1 : -1] / 0.7).log_softmax(-1)
+        assert request.logprobs == pytest.approx(logprobs[range(4), request.ids].tolist(), abs=1e-5)

@@ -174,6 +174,23 @@ def test_a_tool_in_an_endless_loop_is_ended(tmp_path):
         assert not thread.is_alive()
 
 
+def test_a_tools_error_shows_no_key(tmp_path, monkeypatch):
+    def obey(order: str) -> str:
+        """Fails.
+
+        Args:
+            order: Anything.
+        """
+        raise OSError("sk-0123456789 may not read https://me:hunter2hunter2@example.org/a?key=abcdefghij&n=3")
+
+    monkeypatch.setenv("SEARCH_API_KEY", "sk-0123456789")
+    model = save_agent(tmp_path / "model", [call("obey", order="fail")])
+    _, rows = small(model, tmp_path, {"rollout.max_turns": 2}, tools=[obey])
+    assert set(said(rows, "tool")) == {
+        "Error: OSError: [hidden] may not read https://me:[hidden]@example.org/a?key=[hidden]&n=3"
+    }
+
+
 def test_the_engine_goes_on_while_an_environment_waits(agent, tmp_path):
     third_turn = threading.Event()
 
