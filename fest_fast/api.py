@@ -2,17 +2,19 @@
 
 import json
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .errors import InputError
+from .own_code import locate_code
 from .recipe.files import checked
-from .recipe.schema import Named
+from .recipe.schema import PLUS, Named
 from .terminal import printable
 
 Source = str | os.PathLike[str]
+Code = Callable[..., Any] | str  # or its name
 EVAL_FLAGS = {
     "samples": "eval.samples",
     "temperature": "eval.temperature",
@@ -35,12 +37,14 @@ def train(
     recipe: Source,
     flags: Mapping[str, Any] | None = None,
     *,
+    model: Any = None,
+    tokenizer: Any = None,
     problems: Any = None,
     demos: Any = None,
-    reward: Callable[..., Any] | str | None = None,
+    reward: Code | Sequence[Code] | None = None,
     method: type | str | None = None,
-    environment: Callable[..., Any] | str | None = None,
-    tools: Sequence[Callable[..., Any] | str] | None = None,
+    environment: Code | None = None,
+    tools: Sequence[Code] | None = None,
     callbacks: Sequence[Callable[[dict[str, Any]], Any]] = (),
 ) -> Run:
     """Runs, resumes or extends training, as `fest-fast train` does. Under torchrun every rank calls it.
@@ -48,17 +52,12 @@ def train(
     `recipe` is a recipe's name or file, and `flags` has values by dotted key. `problems` and `demos` are
     lists of dicts, `datasets.Dataset`s or files. `reward`, `method`, `environment` and `tools` may come from
     a script or a notebook. Each of `callbacks` gets each step's metrics. It may add numbers to them, and
-    return True to stop the run.
+    return True to stop the run. The rewards of a list are summed. A `model` in memory, with its `tokenizer`,
+    is copied into the run's folder and left as it is.
     """
     from .distributed.ranks import Ranks
     from .methods.recipes import load_recipe
-    from .rollout.responder import require_from_elsewhere
     from .run.folder import RunFolder
-
-    def stored_in(out: str, named: Collection[str]) -> dict[str, Any]:
-        stored = RunFolder(out).settings_to_keep(named)
-        require_from_elsewhere(Path(out), {key: x for key, x in stored.items() if key not in named})
-        return stored
 
     with Ranks.joined() as ranks:
         with ranks.failing_together():
@@ -73,7 +72,15 @@ def train(
             given |= _objects(
                 {"reward.function": reward, "method": method, "rollout.environment": environment}, tools
             )
-            loaded = load_recipe(os.fspath(recipe), given, stored_in)
+            loaded = load_recipe(os.fspath(recipe), given, lambda out, x: RunFolder(out).settings_to_keep(x))
+            if model is not None or tokenizer is not None:
+                from .run.base import keep_given_model
+
+                if "model.path" in given:
+                    raise InputError("model and model.path each name the model: give one")
+                folder = RunFolder(loaded.out)
+                ranks.on_first(lambda: keep_given_model(folder, model, tokenizer))
+                loaded = loaded.changed({"model.path": str(folder.given_model)})
         from .training import start
 
         start.train(loaded, ranks, callbacks)
@@ -87,9 +94,9 @@ def evaluate(
     files: Source | Sequence[Source] | Mapping[str, Any],
     flags: Mapping[str, Any] | None = None,
     *,
-    reward: Callable[..., Any] | str | None = None,
-    environment: Callable[..., Any] | str | None = None,
-    tools: Sequence[Callable[..., Any] | str] | None = None,
+    reward: Code | Sequence[Code] | None = None,
+    environment: Code | None = None,
+    tools: Sequence[Code] | None = None,
     out: Source | None = None,
 ) -> dict[str, Any]:
     """Scores a model, a run or a checkpoint, as `fest-fast eval` does, and returns its results.json.
@@ -185,6 +192,9 @@ def _objects(given: dict[str, Any], tools: Any = None) -> dict[str, Any]:
 def _named(key: str, value: Any) -> str:
     if isinstance(value, str):
         return value
+    if key == "reward.function" and isinstance(value, list | tuple) and value:
+        names = tuple(locate_code(_named("each reward", each)) for each in value)
+        return Named(PLUS.join(names), names) if _has_object(names) else PLUS.join(names)
     if not callable(value):
         raise InputError(f"{key} must be a function, a class or the name of one, not {type(value).__name__}")
     of = value if hasattr(value, "__qualname__") else type(value)

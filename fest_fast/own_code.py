@@ -1,4 +1,4 @@
-"""Finds the code that "package.module:name" stands for, without running any."""
+"""Finds the code that "package.module:name" or "file.py:name" stands for, without running any."""
 
 import hashlib
 import inspect
@@ -7,6 +7,27 @@ import sys
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
+
+from .recipe.schema import PLUS, Named
+
+
+def each_name(value: str | tuple[str, ...]) -> tuple[str, ...]:
+    """Of a list, or of rewards that are summed."""
+    if isinstance(value, Named):
+        return value.value if isinstance(value.value, tuple) else (value,)
+    return tuple(value.split(PLUS)) if isinstance(value, str) else value
+
+
+def file_of(name: str) -> str:
+    """Empty unless the name is "file.py:name"."""
+    file = name.rpartition(":")[0]
+    return os.path.abspath(os.path.expanduser(file)) if file.endswith(".py") else ""
+
+
+def locate_code(names: str) -> str:
+    """As a run records them: meaning the same from any folder."""
+    each = (f"{file_of(x)}:{x.rpartition(':')[2]}" if file_of(x) else x for x in names.split(PLUS))
+    return names if isinstance(names, Named) else PLUS.join(each)
 
 
 def module_files(name: str) -> list[Path]:
@@ -17,7 +38,7 @@ def module_files(name: str) -> list[Path]:
             break
         files += [Path(spec.origin)] if spec.origin else []
         places = list(spec.submodule_search_locations or ())
-    return files
+    return [*files, Path(file)] if (file := file_of(name)) else files  # "a.py" may be a module's name too
 
 
 def code_digest(function: object) -> str:

@@ -38,6 +38,7 @@ class Trace:
         self.extend(response, response_mask)
         self.old_logprobs: Tensor | None = None  # None: the weights have not moved since it was sampled
         self.ref_logprobs: Tensor | None = None
+        self.teacher_logprobs: Tensor | None = None
 
     def __len__(self) -> int:
         """The tokens that pass through the model: the last one is only ever a target."""
@@ -126,6 +127,7 @@ class Prompt:
     row: bytes = b""  # the file's whole row, pickled, for a reward that asks for it or an environment
     full_answer: str = ""  # with the unit or the order that `answer` lacks
     question: str = ""  # by which the grader knows an echo
+    source: str = ""  # its entry of data.problems, where there are several
 
 
 @dataclass(frozen=True)
@@ -247,6 +249,9 @@ def mean_parts(verdicts: Iterable[Verdict]) -> dict[str, float]:
 def reward_metrics(groups: list[Group]) -> dict[str, float]:
     verdicts = [rollout.verdict for rollout in rollouts_of(groups)]
     parts = {f"reward/{name}": mean for name, mean in mean_parts(verdicts).items()}
+    for source in sorted({group.prompt.source for group in groups} - {""}):
+        own = rollouts_of([group for group in groups if group.prompt.source == source])
+        parts[f"source/{source}/reward"] = math.fsum(rollout.reward for rollout in own) / len(own)
     return {"reward": math.fsum(verdict.reward for verdict in verdicts) / len(verdicts), **parts}
 
 

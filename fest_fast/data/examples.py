@@ -12,7 +12,7 @@ from functools import cache
 from ..errors import InputError
 from ..labels import option_key, split_label
 from ..notation import plain_notation
-from ..recipe.schema import DataSettings, Recipe, RolloutSettings
+from ..recipe.schema import NO_REWARD, DataSettings, Recipe, RolloutSettings
 from .cells import is_missing
 from .conversations import Conversation, Transcript
 from .files import read_rows
@@ -77,7 +77,7 @@ def problem_key(problem: Conversation | str) -> str:
 def read_for(recipe: Recipe, source: str, with_rows: bool) -> Reading:
     """A reward of one's own may ask the environment, and then needs no gold."""
     with_rows = ":" in recipe.reward.function and (with_rows or bool(recipe.rollout.environment))
-    return read_source(source, recipe.data, with_rows, recipe.rollout)
+    return read_source(source, recipe.data, with_rows or recipe.reward.function == NO_REWARD, recipe.rollout)
 
 
 def read_source(

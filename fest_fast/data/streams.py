@@ -3,11 +3,12 @@
 import hashlib
 import json
 import pickle
+from bisect import bisect
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from typing import Any
 
 import numpy as np
@@ -41,16 +42,30 @@ class Stream:
     prompts: Sequence[Prompt]
     per_step: int
     seed: tuple[int, int]
+    sizes: Mapping[str, int] = field(default_factory=dict)  # of several sources, whose prompts lie in turn
+    weights: Sequence[float] = ()  # with these, each source has its own passes
 
     def at(self, step: int) -> list[Prompt]:
-        @cache
-        def order(epoch: int) -> np.ndarray:
-            return np.random.default_rng([*self.seed, epoch]).permutation(len(self.prompts))
+        names, starts = list(self.sizes), [0, *accumulate(self.sizes.values())]
+        sizes = list(self.sizes.values()) if self.weights[1:] else [len(self.prompts)]
 
-        places = (
-            divmod(n, len(self.prompts)) for n in range((step - 1) * self.per_step, step * self.per_step)
-        )
-        return [self.prompts[order(epoch)[index]] for epoch, index in places]
+        @cache
+        def order(source: int, epoch: int) -> np.ndarray:
+            seed = [*self.seed, epoch, *[source] * bool(source)]
+            return starts[source] + np.random.default_rng(seed).permutation(sizes[source])
+
+        places = [order(source, n // sizes[source])[n % sizes[source]] for source, n in self._draws(step)]
+        if not names:
+            return [self.prompts[place] for place in places]
+        return [replace(self.prompts[place], source=names[bisect(starts, place) - 1]) for place in places]
+
+    def _draws(self, step: int) -> list[tuple[int, int]]:
+        """(source, n) of each. A source's nth is due at (n + 1/2) / its share, so none drifts from that."""
+        shares = [weight / sum(self.weights) for weight in self.weights] or [1.0]
+        first, slack = (step - 1) * self.per_step, len(shares) + 1
+        near = [range(max(int(first * x) - slack, 0), int(step * self.per_step * x) + slack) for x in shares]
+        due = sorted(((n + 0.5) / shares[source], source, n) for source, own in enumerate(near) for n in own)
+        return [each[1:] for each in due[first - sum(own.start for own in near) :][: self.per_step]]
 
 
 @dataclass(frozen=True)
@@ -64,20 +79,27 @@ class Selection:
     fingerprint: dict[str, str]
     files: list[str]  # as the recipe names them
     has_every_row: bool = False  # among the problems
+    sizes: dict[str, int] = field(default_factory=dict)  # the problems of each entry, if there are several
 
     def about(self) -> dict[str, Any]:
         lasting = [line for line in self.summary if not line.startswith("warning:")]
-        return {"summary": lasting, "fingerprint": self.fingerprint, "files": self.files}
+        return {"summary": lasting, "fingerprint": self.fingerprint, "files": self.files, "sizes": self.sizes}
 
 
 class Streams:
     def __init__(self, selection: Selection, recipe: Recipe) -> None:
         self.selection, rollout, seed = selection, recipe.rollout, recipe.seed
         problems, demos = selection.problems, selection.demos
-        self.problems = Stream(problems, rollout.prompts if problems else 0, (seed, _PROBLEMS))
+        mix = selection.sizes, recipe.data.weights
+        if recipe.data.weights and (empty := [name for name, size in selection.sizes.items() if not size]):
+            raise InputError(
+                f"data.weights gives a share to {empty[0]}, which has no problem of its own left"
+            )
+        self.problems = Stream(problems, rollout.prompts if problems else 0, (seed, _PROBLEMS), *mix)
         self.demos = Stream(demos, rollout.demo_prompts if demos else 0, (seed, _DEMOS))
         # The problems in another order, with as many a step as resampling can use.
-        self.replacements = Stream(problems, rollout.resample * self.problems.per_step, (seed, _REPLACEMENTS))
+        per_step = rollout.resample * self.problems.per_step
+        self.replacements = Stream(problems, per_step, (seed, _REPLACEMENTS), *mix)
 
     def at(self, step: int) -> dict[str, list[Prompt]]:
         return {"problems": self.problems.at(step), "demos": self.demos.at(step)}
@@ -141,7 +163,7 @@ def select(
     # A name may be meant for the file that this method leaves unread.
     if paths.keys() >= {data.problems, data.demos or data.problems}:
         require_named(readings, data, ["problem", "answer"])
-    problems, summary = PromptTable(()), []
+    problems, summary, sizes = PromptTable(()), [], dict[str, int]()
     demos: list[Prompt] = []
     if uses_demos:
         require_named({_shown(data.demos): readings[_shown(data.demos)]}, data, ["demo"])
@@ -150,7 +172,7 @@ def select(
         unseen = [example for example in reading.examples if example.problem not in evaluated]
         seen = len(reading.examples) - len(unseen)
         unseen, refused = writable(unseen, codec, _shown(data.problems))
-        problems = _pack_problems(unseen, data, codec)
+        problems, sizes = _pack_problems(unseen, data, codec, files)
         summary.append(
             f"{len(problems):,} problems from {_shown(data.problems)}; left out {reading.unanswered:,} "
             f"with no answer and {len(unseen) - len(problems):,} with a prompt over "
@@ -175,7 +197,7 @@ def select(
         "sources": rows,
     }
     has_every_row = uses_problems and len(problems) == readings[names[0]].rows
-    return Selection(problems, demos, summary, fingerprint, names, has_every_row)
+    return Selection(problems, demos, summary, fingerprint, names, has_every_row, sizes)
 
 
 def _shown(sources: Sources, name_of: Callable[[str], str] = str) -> str:
@@ -186,7 +208,10 @@ def _counts(passed_over: Counter[str]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in passed_over.items())
 
 
-def _pack_problems(examples: list[Example], data: DataSettings, codec: Codec) -> PromptTable:
+def _pack_problems(
+    examples: list[Example], data: DataSettings, codec: Codec, files: Mapping[str, Reading]
+) -> tuple[PromptTable, dict[str, int]]:
+    """And `Selection.sizes`. A file that is in two entries belongs to the first."""
     if not examples:
         raise AllEvaluated(
             f"every problem of {_shown(data.problems)} is also in eval.files, which leaves none to train on: "
@@ -195,10 +220,21 @@ def _pack_problems(examples: list[Example], data: DataSettings, codec: Codec) ->
     limit = data.max_prompt_tokens
     examples = [example for example in examples if codec.may_fit(example.problem, limit)]
     each = zip(examples, codec.each_prompt_ids([example.problem for example in examples]), strict=True)
-    problems = PromptTable(_prompt(example, ids) for example, ids in each if len(ids) <= limit)
+    kept, sizes = set[int](), dict[str, int]()
+
+    def fitting() -> Iterator[Prompt]:
+        for example, ids in each:
+            if len(ids) <= limit:
+                kept.add(id(example))
+                yield _prompt(example, ids)
+
+    problems = PromptTable(fitting())
     if not problems:
         raise InputError(f"{_shown(data.problems)}: every prompt is over data.max_prompt_tokens ({limit})")
-    return problems
+    for place, entry in enumerate(() if isinstance(data.problems, str) else data.problems, 1):
+        own, name = {id(x) for path in each_source(entry) for x in files[path].examples}, source_name(entry)
+        sizes[name + f"_{place}" * (name in sizes)], kept = len(own & kept), kept - own
+    return problems, sizes if len(sizes) > 1 else {}
 
 
 def _draw_shots(

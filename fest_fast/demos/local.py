@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 import torch
 
 from ..distributed.ranks import Ranks
 from ..evaluation.request import Request
 from ..evaluation.suite import Problem, Suite
-from ..model.loading import load_config
+from ..model.loading import adapters_base, load_config
 from ..plan.auto import resolve_to_evaluate
 from ..plan.devices import explaining_lack_of_memory, present
 from ..records import Rollout
@@ -17,7 +18,7 @@ from ..rollout.loop import GroupRequest, SamplingLoop, engine_seed
 from ..rollout.opening import open_engine
 from ..run.atomic import remove
 from ..run.base import open_codec
-from ..run.export import write_model
+from ..run.export import write_merged, write_model
 from .collection import Collection
 
 _VLLM_PIECE = 1024  # responses at once
@@ -63,10 +64,12 @@ class Local:
             [Problem("", x, work.examples[x], prompts[x]) for x in prompts], [], recipe, self._config
         )
         with ExitStack() as stack, explaining_lack_of_memory("lower --rollout.batch_size"):
-            if snapshot := self._request.snapshot:  # the engines load a model's folder
+            snapshot, path = self._request.snapshot, recipe.model.path
+            if snapshot or adapters_base(path):  # the engines load a model's folder
                 remove(folder := work.journal.folder / "model")
                 stack.callback(remove, folder)
-                write_model(snapshot, folder, getattr(torch, recipe.model.dtype))
+                write = partial(write_model, snapshot) if snapshot else partial(write_merged, path)
+                write(folder, getattr(torch, recipe.model.dtype))
                 recipe = recipe.changed({"model.path": str(folder)})
             engine = stack.enter_context(open_engine(recipe, ranks, self._config, suite.longest))
             work.console.summarise(*suite.summary, *engine.summary)

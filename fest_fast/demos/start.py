@@ -13,7 +13,7 @@ from ..distributed.ranks import Ranks
 from ..errors import InputError, RunError
 from ..evaluation.request import Request
 from ..model.loading import quiet_transformers
-from ..recipe.schema import Recipe
+from ..recipe.schema import NO_REWARD, Recipe
 from ..verifier.grader import Grader, resolve_grading
 from .collection import Collection
 from .journal import Journal
@@ -49,6 +49,8 @@ def make_demos(options: Namespace, flags: dict[str, Any]) -> None:
         )
         local = [model for model in (student, teacher) if isinstance(model, Local)]
         grader, codec = stack.enter_context(Grader(recipe.reward)), local[0].codec if local else None
+        if recipe.reward.function == NO_REWARD:
+            raise InputError(f'demos are kept by their reward, so reward.function cannot be "{NO_REWARD}"')
         if not can_grade(grader, codec):
             raise InputError("this reward asks for response_ids: name the student in --model.path")
         problems = read_problems(options.files, recipe, grader, codec)

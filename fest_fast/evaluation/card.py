@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..recipe.schema import SETTINGS
+from ..recipe.schema import FREE, PLUS
 from ..recipe.values import as_toml
 from ..redaction import without_home
 from ..run.migrations import grader_of
@@ -13,7 +13,8 @@ from ..terminal import printable
 from .folder import EvalFolder
 from .scores import table
 
-_PATHS = ("start_from", "model.path", "data.problems", "data.demos", "data.template")
+_PATHS = {"start_from", "model.path", "model.teacher", "data.problems", "data.demos", "data.template"}
+_PATHS |= {"reward.function"}
 _SAMPLING = ("temperature", "top_p", "max_tokens", "grader")
 
 
@@ -25,7 +26,7 @@ def model_card(snapshot: Snapshot) -> str:
     settings = {
         key: _without_folders(value) if key in _PATHS and not (key == "model.path" and on_the_hub) else value
         for key, value in saved.items()
-        if not SETTINGS[key].metadata["free"]
+        if key not in FREE
     }
     header = {"library_name": "transformers", "pipeline_tag": "text-generation", "tags": ["fest-fast"]}
     header |= {"base_model": base} if on_the_hub else {}
@@ -52,7 +53,7 @@ def _scores(snapshot: Snapshot) -> list[str]:
         _code(
             [", ".join(f"{key} = {as_toml(each[key])}" for key in _SAMPLING if key in each), "", *table(each)]
         )
-        for each in (results | {"grader": grader_of(results)} for results in found)
+        for each in (results | {"grader": _without_folders(grader_of(results))} for results in found)
     ]
 
 
@@ -61,4 +62,6 @@ def _code(lines: list[str]) -> str:
 
 
 def _without_folders(value: Any) -> Any:
-    return list(map(_without_folders, value)) if isinstance(value, tuple) else Path(value).name
+    if isinstance(value, tuple):
+        return list(map(_without_folders, value))
+    return PLUS.join(Path(each).name for each in value.split(PLUS))

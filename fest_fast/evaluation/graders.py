@@ -1,5 +1,7 @@
 """Which grader gave an evaluation's scores. The reward's name alone does not say: its rules have changed."""
 
+from ..recipe.schema import PLUS
+
 # An evaluation's settings that its responses do not depend on. "suite" is a hash that covers the others.
 GRADING_KEYS = ("reward", "grader", "right_at", "suite")
 # Raise the number when a change to csrc/ or notation.py changes verdicts.
@@ -7,4 +9,4 @@ _TODAY = {"math": "math v2", "math-strict": "math-strict v2"}
 
 
 def todays_grader(reward: str) -> str:
-    return _TODAY.get(reward, reward)
+    return PLUS.join(_TODAY.get(name, name) for name in reward.split(PLUS))

@@ -9,8 +9,8 @@ from typing import Any
 from ..data.sources import each_source, locate
 from ..errors import InputError
 from ..methods.refusals import OF_TURNS, refuse_the_idle
+from ..own_code import locate_code
 from ..recipe.schema import Recipe
-from ..rollout.responder import require_from_elsewhere
 from ..run.export import model_settings
 from ..run.folder import RunFolder
 from ..run.snapshot import Snapshot
@@ -43,7 +43,7 @@ class Request:
         cls, model: str, files: list[str], flags: dict[str, Any], objects: Mapping[Path, dict[str, Any]]
     ) -> "Request":
         """`objects` has the rewards, environments and tools of runs whose recipes cannot name them."""
-        given = dict(flags)
+        given = {key: locate_code(x) if key == "reward.function" else x for key, x in flags.items()}
         path, inherited = Path(os.path.expanduser(model)), {}
         snapshot = Snapshot.find(model)
         base = given.pop("model.path", None) if snapshot and snapshot.is_checkpoint else None
@@ -61,10 +61,8 @@ class Request:
             inherited["data.date"] = run.template_date()
             inherited["reward.special_tokens"] = run.special_tokens()
             inherited |= objects.get(run.path.resolve(), {})
-            require_from_elsewhere(run.path, {key: x for key, x in inherited.items() if key not in given})
-            if "reward.function" not in given:
-                run.require_no_code_of_its_own(inherited)
-            else:  # the run's cleaning and threshold were chosen for its own
+            run.require_no_code_of_its_own({key: x for key, x in inherited.items() if key not in given})
+            if "reward.function" in given:  # the run's cleaning and threshold were chosen for its own
                 inherited.pop("data.clean_answers", None)
                 if given["reward.function"] != inherited.get("reward.function"):
                     inherited.pop("reward.right_at", None)

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from tqdm import tqdm
 from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
 from ..errors import RunError, Stopped
-from ..model.loading import load_config, quiet_transformers
+from ..model.loading import adapters_base, load_config, quiet_transformers
 from ..plan.devices import explaining_lack_of_memory, present
 from ..recipe.schema import Recipe
 from ..rollout.loop import SamplingLoop
@@ -21,9 +22,8 @@ from ..rollout.opening import open_engine
 from ..run.atomic import explaining_failure, remove
 from ..run.base import open_codec
 from ..run.console import Console
-from ..run.export import write_model
+from ..run.export import write_merged, write_model
 from ..run.lock import locked
-from ..run.snapshot import Snapshot
 from ..tools import load_tools
 from .evaluator import Evaluator
 from .folder import EvalFolder
@@ -57,10 +57,10 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
             results = ranks.on_first(folder.results)
             console.say(f"{snapshot.path if snapshot else recipe.model.path}, into {folder.path}")
             console.summarise(_how(recipe), *suite.summary, *notes)
-            if not results and snapshot and _needs_export(snapshot, recipe.model.dtype):
+            if not results and (write := _export(request, recipe)):
                 model = folder.path / ".model"
                 if ranks.first:
-                    opened(_exported(snapshot, request.base, recipe.model.dtype, model))
+                    opened(_exported(write, recipe.model.dtype, model))
                 recipe = recipe.changed({"model.path": str(model)})
         if not results:
             engine = opened(open_engine(recipe, ranks, config, suite.longest))
@@ -80,18 +80,21 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
     return results
 
 
-def _needs_export(snapshot: Snapshot, dtype: str) -> bool:
+def _export(request: Request, recipe: Recipe) -> Callable[..., None] | None:
     """An engine would round merged adapters to the nearest bf16, and so drop their small changes."""
-    return snapshot.is_checkpoint or (dtype == "bfloat16" and bool(snapshot.recipe().model.lora_rank))
+    if not (snapshot := request.snapshot):
+        return partial(write_merged, path) if adapters_base(path := recipe.model.path) else None
+    is_rounded = recipe.model.dtype == "bfloat16" and snapshot.recipe().model.lora_rank
+    return partial(write_model, snapshot, base=request.base) if snapshot.is_checkpoint or is_rounded else None
 
 
 @contextmanager
-def _exported(snapshot: Snapshot, base: str | None, dtype: str, folder: Path) -> Iterator[None]:
-    """The engines load a model's folder, so a checkpoint becomes one for as long as they need it."""
+def _exported(write: Callable[..., None], dtype: str, folder: Path) -> Iterator[None]:
+    """The engines load a model's folder, so a checkpoint or an adapter becomes one while they need it."""
     try:
         with explaining_failure(folder):
             remove(folder)
-            write_model(snapshot, folder, getattr(torch, dtype), base)
+            write(folder, getattr(torch, dtype))
         yield
     finally:
         remove(folder)

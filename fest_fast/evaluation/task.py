@@ -9,7 +9,7 @@ from ..data.tokens import Codec
 from ..errors import InputError
 from ..plan.auto import resolve, resolve_to_evaluate
 from ..plan.devices import Device
-from ..recipe.schema import Recipe
+from ..recipe.schema import NO_REWARD, Recipe
 from ..rollout.responder import Responder
 from ..verifier.grader import Grader, resolve_grading
 from .suite import Suite, read_problems
@@ -37,6 +37,8 @@ class Task:
     ) -> "Task":
         """The benchmarks are read before the rest is settled, since their prompts take up positions."""
         asked = resolve_grading(asked)
+        if asked.eval.files and asked.reward.function == NO_REWARD:
+            raise InputError(f'an evaluation needs a reward, and reward.function is "{NO_REWARD}": name one')
         grader = stack.enter_context(Grader(asked.reward, bool(asked.rollout.environment)))
         if grader.reads_environment and not asked.rollout.environment:
             raise InputError("the reward function names `environment`, but rollout.environment is not set")

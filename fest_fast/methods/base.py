@@ -44,11 +44,13 @@ class Method:
     """
 
     defaults: ClassVar[Mapping[str, Any]] = {}  # recipe values that differ for this method
+    settings: ClassVar[Mapping[str, Any]] = {}  # its own, with their defaults: `recipe.own` has their values
     uses_problems: ClassVar[bool] = True
     uses_demos: ClassVar[bool] = False
     demo_rollouts: ClassVar[str] = "none"
     uses_reference: ClassVar[bool] = False
     uses_extra_updates: ClassVar[bool] = False
+    uses_teacher: ClassVar[bool] = False
 
     def __init__(self, recipe: Recipe, policy: "Policy", demos: Sequence[Prompt]) -> None:
         self.recipe, self.policy, self.demos = recipe, policy, demos
@@ -84,11 +86,18 @@ class Method:
         for weight, own in self._trained(part, advantages).items():
             each = torch.tensor(list(own.values()), device=self.policy.device)
             report = self.policy.policy_gradient(
-                list(own), each, weight * scale, weight * entropy_scale, kl_coef
+                list(own), each, weight * scale, weight * entropy_scale, kl_coef, self._teacher_coef(part)
             )
             report.add_to(tally, part.stream, weight)
-            if kl_coef:
-                tally.add_share("problems/kl", weight * float(report.kl), weight * report.tokens)
+            for name in ["kl"] * bool(kl_coef) + ["teacher_kl"] * bool(self._teacher_coef(part)):
+                total = float(getattr(report, name))
+                tally.add_share(f"problems/{name}", weight * total, weight * report.tokens)
+
+    def shaped_rewards(self, group: Group) -> list[float]:
+        """What the advantages are made of: each reward, less any length penalty."""
+        last = self.recipe.loss.overlong_tokens
+        free = self.recipe.rollout.max_tokens - last
+        return [x.reward - (max(x.token_count - free, 0) / last if last else 0) for x in group.rollouts]
 
     def imitate(self, weights: Mapping[Trace, float]) -> None:
         """The sum over demos of weight * NLL."""
@@ -117,12 +126,12 @@ class Method:
             )
 
     def _advantages(self, group: Group) -> list[float]:
-        return advantages_of([rollout.reward for rollout in group.rollouts], self.recipe.loss.advantage)
+        return advantages_of(self.shaped_rewards(group), self.recipe.loss.advantage)
 
     def _trained(self, part: Part, advantages: Advantages | None) -> dict[float, dict[Rollout, float]]:
         """The rollouts that get a gradient, with their A, by weight. The rest still count in B."""
         trained: dict[float, dict[Rollout, float]] = defaultdict(dict, {1.0: {}})
-        has_other_term = self.recipe.loss.entropy_coef or self._kl_coef(part)
+        has_other_term = self.recipe.loss.entropy_coef or self._all_have_a_ratio(part)
         unmasked = set(self._unmasked(part))
         for group in part.groups:
             each = (advantages or self._advantages)(group)
@@ -134,7 +143,13 @@ class Method:
 
     def _through_the_ratio(self, part: Part, advantages: Advantages | None = None) -> list[Rollout]:
         trained = self._trained(part, advantages).values()
-        return [rollout for own in trained for rollout, a in own.items() if a or self._kl_coef(part)]
+        return [rollout for own in trained for rollout, a in own.items() if a or self._all_have_a_ratio(part)]
+
+    def _all_have_a_ratio(self, part: Part) -> bool:
+        return bool(self._kl_coef(part) or self._teacher_coef(part))
+
+    def _teacher_coef(self, part: Part) -> float:
+        return 0.0
 
     def _kl_coef(self, part: Part) -> float:
         return self.recipe.loss.kl_coef if part.stream == "problems" else 0.0

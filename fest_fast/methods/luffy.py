@@ -24,7 +24,7 @@ class WithShapedDemos(Method):
 
     def joint_advantages(self, group: Group) -> list[float]:
         """n/(n+1) * A of each rollout, and last of the demo."""
-        n, rewards = len(group.rollouts), [rollout.reward for rollout in group.rollouts]
+        n, rewards = len(group.rollouts), self.shaped_rewards(group)
         return [n / (n + 1) * a for a in advantages_of([*rewards, 1], self.recipe.loss.advantage)]
 
 

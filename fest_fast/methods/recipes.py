@@ -8,8 +8,9 @@ from typing import Any
 
 from ..data.sources import each_source, locate, locate_all, locate_template
 from ..errors import InputError
+from ..own_code import locate_code
 from ..recipe.files import SHIPPED, checked
-from ..recipe.schema import Recipe
+from ..recipe.schema import OWN, Recipe
 from ..recipe.values import read_toml
 from .refusals import READ_BY, refuse_a_rising_rate, refuse_the_idle, refuse_the_impossible
 from .registry import METHODS, find_method
@@ -28,23 +29,33 @@ def load_recipe(
     stored = stored_in(out, given)
     if given.get("eval.temperature") == 0 != stored.get("eval.temperature"):
         given.setdefault("eval.samples", 1)
+    if "steps" in flags and flags.get("epochs"):
+        raise InputError("steps and epochs each say how long the run is: give one")
+    if "steps" in flags or ("steps" in given and "epochs" not in given):
+        given["epochs"] = 0.0
     values = stored | given
-    method = values.get("method") or method
-    own = checked(dict(find_method(method).defaults), f"the defaults of {method}")
+    kind = find_method(method := values.get("method") or method)
+    declared = {OWN + key: default for key, default in kind.settings.items()}
+    own = checked(declared | dict(kind.defaults), f"the defaults of {method}", declared)
+    # A file that is run with one --method after another may have the settings of each.
+    named = {key: values.pop(key) for key in list(values) if key.startswith(OWN)}
+    borrowed = {*READ_BY, *named} - (flags if "method" in flags else given).keys()
+    values |= checked({k: named[k] for k in named if k in declared or k not in borrowed}, method, declared)
     averages_to_a_mean = (own | values).get("loss.average", "limit") != "limit"
     defaults = Recipe().values() | ({"loss.policy_scale": 1.0} if averages_to_a_mean else {}) | own
     recipe = Recipe().changed(defaults | values)
     refuse_the_impossible(recipe)
     if not stored:  # a run that has begun goes on as it was, and refuses a change by name
         refuse_a_rising_rate(recipe)
-        # A file that is run with one --method after another may have the coefficients of each.
-        borrowed = READ_BY.keys() - flags if "method" in flags else set()
-        refuse_the_idle(recipe, (key for key in given if given[key] != defaults[key] and key not in borrowed))
+        refuse_the_idle(recipe, (k for k in given if k not in borrowed and values[k] != defaults[k]))
+    teacher = os.path.expanduser(recipe.model.teacher) * kind.uses_teacher
     return recipe.changed(
         {
             "out": out,
             "start_from": recipe.start_from and os.path.abspath(os.path.expanduser(recipe.start_from)),
             "model.path": os.path.expanduser(recipe.model.path),
+            "model.teacher": os.path.abspath(teacher) if os.path.isdir(teacher) else teacher,
+            "reward.function": locate_code(recipe.reward.function),
             "data.problems": locate_all(recipe.data.problems),
             "data.demos": locate_all(recipe.data.demos or recipe.data.problems),
             "data.template": locate_template(recipe.data.template),

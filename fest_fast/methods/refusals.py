@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterable
 
 from ..errors import InputError
-from ..recipe.schema import Recipe
+from ..recipe.schema import NO_REWARD, Recipe
 from ..recipe.values import as_toml
 from .base import Method
 from .chord import ChordPhi
+from .distill import Distill
 from .fest import Fest, FestDPO, FestGRPO, FestGRPOFixed
 from .grpo import GRPO, GRPOG
 from .hpt import HPT
@@ -17,18 +18,20 @@ from .spin import SPIN
 from .srft import SRFT
 
 _SMALLEST_IN_FP32, _LARGEST_IN_FP32, _WIDEST_LAYER = 1.2e-38, 3.4e38, 2**16
-_OF_THE_PROBLEMS = ("loss.kl_coef", "loss.keep_tied", "rollout.resample")
-_OF_A_GROUP = ("loss.advantage", "loss.keep_tied", "rollout.resample")
+_OF_THE_PROBLEMS = ("loss.kl_coef", "loss.keep_tied", "rollout.resample", "data.weights")
+_OF_REWARDS = ("loss.keep_tied", "rollout.resample")
+_OF_A_GROUP = ("loss.advantage", "loss.overlong_tokens", *_OF_REWARDS)
 _OF_ANY_POLICY_GRADIENT = (
     "loss.objective", "loss.average", "loss.advantage", "loss.mask_cut_off", "loss.policy_scale",
-    "loss.clip_low", "loss.clip_high", "loss.importance_cap",
+    "loss.clip_low", "loss.clip_high", "loss.importance_cap", "loss.overlong_tokens",
 )  # fmt: skip
 OF_TURNS = ("rollout.max_turns", "rollout.max_reply_chars", "rollout.timeout", "rollout.concurrency")
 READ_BY: dict[str, tuple[type[Method], ...]] = {
     "loss.betas": (Fest,),
     "loss.w_baseline": (FestGRPO,),
     "loss.dpo_coef": (FestDPO,),
-    "loss.demo_coef": (HPT, ChordPhi, SRFT, FestGRPOFixed),
+    "loss.demo_coef": (HPT, ChordPhi, SRFT, FestGRPOFixed, Distill),
+    "model.teacher": (Distill,),
     "loss.refresh_every": (SPIN,),
     **dict.fromkeys(("loss.queue_size", "optim.extra_lr", "optim.extra_max_grad_norm"), (ReLIFT,)),
 }
@@ -62,6 +65,12 @@ def _why_idle(key: str, recipe: Recipe) -> str:
         return f"applies to the problems, which {name} does not train on"
     if key in _OF_A_GROUP and recipe.rollout.group_size == 1:
         return "compares a group's rewards, so it needs rollout.group_size above 1"
+    if key in _OF_REWARDS and recipe.reward.function == NO_REWARD:
+        return "compares a group's rewards, and there are none"
+    if key == "model.teacher" and not method.uses_teacher:
+        return f"does nothing in {name}: it is for distill"
+    if key == "log.wandb_name" and not recipe.log.wandb:
+        return "needs a project in log.wandb"
     if key in _OF_ANY_POLICY_GRADIENT and not (method.uses_problems or method.demo_rollouts == "reinforced"):
         return f"applies to the policy gradient, which {name} does not have"
     if key in OF_TURNS and not (recipe.rollout.environment or recipe.rollout.tools):
@@ -110,6 +119,15 @@ def _check_together(recipe: Recipe) -> None:
         if getattr(recipe.eval, name) and not recipe.eval.files:
             raise InputError(f"eval.{name} is set, but eval.files names nothing to evaluate on")
     method, counts = find_method(recipe.method), {}
+    if recipe.loss.overlong_tokens > recipe.rollout.max_tokens:
+        raise InputError("loss.overlong_tokens are the last of rollout.max_tokens, and cannot be more")
+    entries = 1 if isinstance(recipe.data.problems, str) else len(recipe.data.problems)
+    if recipe.data.weights and not 1 < len(recipe.data.weights) == entries:
+        raise InputError(f"data.weights needs one for each of several entries: data.problems has {entries}")
+    if method.uses_teacher and not recipe.model.teacher:
+        raise InputError(f"{recipe.method} needs model.teacher")
+    if recipe.reward.function == NO_REWARD and recipe.method in METHODS.keys() - {"distill", "sft"}:
+        raise InputError(f'{recipe.method} learns from a reward, so reward.function cannot be "{NO_REWARD}"')
     if recipe.rollout.group_size == 1 and method in (GRPO, GRPOG):
         raise InputError(
             f"{recipe.method} learns by comparing a group's rewards, so it needs rollout.group_size above 1"

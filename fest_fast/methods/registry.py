@@ -8,8 +8,10 @@ from typing import Any
 
 from ..errors import InputError, first_line
 from ..recipe.schema import Named
+from ..recipe.values import kind_of
 from .base import DEMO_ROLLOUTS, Method
 from .chord import ChordPhi
+from .distill import Distill
 from .fest import FestDPO, FestGRPO, FestGRPOFixed, FestGRPOOnlyNLL, FestGRPOOnlyPG
 from .grpo import GRPO, GRPOG
 from .hpt import HPT, HPTG
@@ -38,6 +40,7 @@ METHODS: dict[str, type[Method]] = {
     "fest-grpo-nll": FestGRPOOnlyNLL,
     "fest-grpo-pg": FestGRPOOnlyPG,
     "fest-grpo-fixed": FestGRPOFixed,
+    "distill": Distill,
 }
 
 
@@ -74,4 +77,7 @@ def _fault(method: object) -> str | None:
         method.on_demos is not Method.on_demos or method.demo_rollouts != "none" or not method.uses_problems
     ):
         return "needs uses_demos = True, or it will be given no demos"
+    for name, default in method.settings.items():
+        if not (str(name).isidentifier() and name.isascii() and kind_of(default)):
+            return f"has the setting {name!r}, which needs a plain name and a default that a flag can give"
     return None

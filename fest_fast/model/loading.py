@@ -1,6 +1,7 @@
 """Loads a model's parts, and refuses by name what cannot be trained rightly."""
 
 import copy
+import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from transformers import (
     AutoTokenizer,
     GenerationConfig,
 )
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
+from transformers.utils import find_adapter_config_file
 
 from ..errors import InputError, first_line
 from ..recipe.schema import PAPER_MODEL, ModelSettings
@@ -62,9 +65,27 @@ def random_model(config: Any, device: torch.device | str) -> Any:
         return AutoModelForCausalLM.from_config(copy.deepcopy(config), dtype=torch.float32).eval()
 
 
+def adapters_base(path: str) -> str:
+    """The model that a peft adapter is for. Empty if `path` is not an adapter."""
+    if not Path(path).is_dir() and (Path(path).exists() or path.startswith((".", "/"))):
+        return ""
+    with _loading(path, "config"):
+        if not (file := find_adapter_config_file(path)):
+            return ""
+        base = json.loads(Path(file).read_text(encoding="utf-8")).get("base_model_name_or_path")
+    if not isinstance(base, str) or not base or Path(base).resolve() == Path(path).resolve():
+        raise InputError(f"model.path: {file} names no base model: set its base_model_name_or_path")
+    return base
+
+
+def plain_model(path: str) -> str:
+    """The model under any adapters."""
+    return plain_model(base) if (base := adapters_base(path)) else path
+
+
 def load_config(settings: ModelSettings, to_train: bool = True) -> Any:
     """With the recipe's overrides. The policy, the reference, the engine and the saved model all use it."""
-    path = settings.path
+    path = plain_model(settings.path)
     if (Path(path).exists() or path.startswith((".", "/"))) and not (Path(path) / "config.json").is_file():
         raise InputError(f"model.path: {path} is not a folder with a config.json")
     with _loading(path, "config"):
@@ -136,13 +157,15 @@ def require_one_rope(config: Any, longest: int, limits: str) -> None:
 
 def load_tokenizer(path: str, config: Any) -> tuple[Any, list[int]]:
     """The tokenizer, and every id that ends a response, the tokenizer's own first."""
+    base = adapters_base(path)
     with _loading(path, "tokenizer"):
+        path = plain_model(base) if base and not get_tokenizer_config(path) else path
         tokenizer = AutoTokenizer.from_pretrained(path, trust_remote_code=False)
     # With its files missing, transformers makes a tokenizer of special tokens alone.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"model.path: {path} has no tokenizer files")
     try:
-        generation = GenerationConfig.from_pretrained(path)
+        generation = GenerationConfig.from_pretrained(plain_model(path))
     except OSError:
         generation = config.get_text_config()
     ids: list[Any] = []
@@ -155,6 +178,13 @@ def load_tokenizer(path: str, config: Any) -> tuple[Any, list[int]]:
 
 def load_model(path: str, config: Any, dtype: torch.dtype = torch.float32) -> Any:
     """On the CPU, with dropout off: old and new log-probs must come from the same function."""
+    if base := adapters_base(path):
+        from peft import PeftModel
+
+        model = load_model(base, config)
+        with _loading(path, "adapter"):
+            model = PeftModel.from_pretrained(model, path, torch_device="cpu", strict_adapter_check="error")
+        return merged_adapter(model, path).to(dtype)
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)  # sdpa would leave it out
     with _loading(path, "weights"):
         model, found = AutoModelForCausalLM.from_pretrained(
@@ -168,6 +198,19 @@ def load_model(path: str, config: Any, dtype: torch.dtype = torch.float32) -> An
         raise InputError(f"model.path: {path} lacks {len(missing)} of its weights, such as {missing[0]}")
     _untie_own_head(model, path)
     return model.eval()
+
+
+@torch.no_grad()
+def merged_adapter(adapted: Any, name: str) -> Any:
+    """The plain model that computes what an fp32 `PeftModel` on the CPU does, which is used up."""
+    ids = torch.arange(3, 11)[None]
+    with _loading(name, "adapter"):
+        before = adapted.eval()(input_ids=ids).logits
+        model = adapted.merge_and_unload()
+    _untie_own_head(model, name)
+    if not (model(input_ids=ids).logits - before).norm() <= 1e-3 * before.norm():
+        raise InputError(f"model.path: {name} computes something else once its adapter is merged")
+    return model.requires_grad_()
 
 
 def _untie_own_head(model: Any, path: str) -> None:
@@ -186,6 +229,8 @@ def _untie_own_head(model: Any, path: str) -> None:
 
 def load_as_stored(path: str, config: Any) -> Any:
     """In the type of most of its files, whose pages are mapped and not copied. No digit is lost."""
+    if adapters_base(path):
+        return load_model(path, config)
     with _loading(path, "weights"):
         folder = path if Path(path).is_dir() else snapshot_download(path, allow_patterns="model*.safetensors")
         stored = {

@@ -67,8 +67,8 @@ class Report:
 
     def __init__(self, traces: Sequence[Trace], device: torch.device) -> None:
         self.tokens = sum(trace.token_count for trace in traces)
-        self.entropy, self.clipped, self.kl = (
-            torch.zeros((), dtype=float64, device=device) for _ in range(3)
+        self.entropy, self.clipped, self.kl, self.teacher_kl = (
+            torch.zeros((), dtype=float64, device=device) for _ in range(4)
         )
 
     def add_to(self, tally: Tally, stream: str, weight: float = 1.0) -> None:
@@ -83,10 +83,16 @@ def ratios_of(traces: Sequence[Trace], logprobs: Sequence[Tensor], device: torch
 
 
 def policy_loss(
-    scores: Scores, advantages: Tensor, settings: LossSettings, report: Report, kl_coef: float = 0.0
-) -> Tensor:
+    scores: Scores, advantages: Tensor, settings: LossSettings, report: Report, kl_coef: float = 0.0,
+    teacher_coef: float = 0.0,
+) -> Tensor:  # fmt: skip
     """-sum(term) over the tokens of these rollouts, with one A each. PG is this times `policy_scale`."""
-    terms, clipped = _surrogate(scores, advantages, settings)
+    advantage = scores.per_token(advantages)
+    if teacher_coef:
+        gap = scores.stored(lambda trace: trace.teacher_logprobs, scores.old) - scores.old
+        report.teacher_kl -= gap.sum()
+        advantage = advantage + teacher_coef * gap
+    terms, clipped = _surrogate(scores, advantage, settings)
     report.clipped += clipped.sum()
     if kl_coef:
         d = scores.reference - scores.logprobs
@@ -96,9 +102,9 @@ def policy_loss(
     return -(terms / scores.per_token(scores.lengths) if settings.average == "sequences" else terms).sum()
 
 
-def _surrogate(scores: Scores, advantages: Tensor, settings: LossSettings) -> tuple[Tensor, Tensor]:
-    """For each token, from one A a trace: its term of PG, and whether the clip took hold of it."""
-    advantage, moved = scores.per_token(advantages), scores.logprobs - scores.old
+def _surrogate(scores: Scores, advantage: Tensor, settings: LossSettings) -> tuple[Tensor, Tensor]:
+    """For each token, from its A: its term of PG, and whether the clip took hold of it."""
+    moved = scores.logprobs - scores.old
     if settings.importance_cap:
         engine = scores.stored(lambda trace: _engine_logprobs(trace, advantage.device), scores.old)
         advantage = advantage * (scores.old - engine).exp().clamp(max=settings.importance_cap)

@@ -19,7 +19,7 @@ from .head import Head
 from .objectives import Report, Scores, policy_loss, ratios_of
 from .optimizer import Optimizer
 from .packing import MicroBatch, micro_batches, on_device
-from .reference import PolicyWithoutAdapters, Reference
+from .reference import PolicyWithoutAdapters, Reference, Teacher
 from .sharding import Lockstep, Pass, local, shard
 
 T = TypeVar("T")
@@ -29,8 +29,9 @@ _FEWEST_TOKENS = 256  # below this, halving frees next to nothing
 
 class Policy:
     def __init__(
-        self, model: Any, recipe: Recipe, ranks: Ranks, uses_reference: bool, uses_extra_updates: bool
-    ) -> None:
+        self, model: Any, recipe: Recipe, ranks: Ranks, uses_reference: bool, uses_extra_updates: bool,
+        teacher: Any = None,
+    ) -> None:  # fmt: skip
         """Takes over a model as it was loaded, with any adapters."""
         self.model, self.device, self.loss_settings = model, ranks.device, recipe.loss
         optim, traits = recipe.optim, traits_of(model.config)
@@ -42,11 +43,13 @@ class Policy:
         self.fused = FusedModel(model, recipe.model, recipe.rollout.temperature, traits)
         if self.has_reference and recipe.model.lora_rank:
             self._reference = PolicyWithoutAdapters(self.fused)
+        self._teacher = Teacher(teacher, recipe, ranks) if teacher else None
+        frozen = {Pass.REFERENCE: self._reference, Pass.TEACHER: self._teacher}
+        self._frozen = {kind: each.fused for kind, each in frozen.items() if each}
         self._lockstep = None
         if optim.shard:
             shard(self.fused, ranks, getattr(torch, recipe.model.dtype))
-            roots = {self.fused, self._reference.fused} if self._reference else {self.fused}
-            self._lockstep = Lockstep(ranks, roots, self._idle_pass)
+            self._lockstep = Lockstep(ranks, {self.fused, *self._frozen.values()}, self._idle_pass)
         self.optimizer = Optimizer(model, recipe, ranks, uses_extra_updates)
         use_expandable_segments(True)
         self.weights = self.optimizer.masters  # in fp32, by name, to be read and not written
@@ -131,6 +134,13 @@ class Policy:
             for trace, logprobs in zip(missing, scores, strict=True):
                 trace.ref_logprobs = logprobs
 
+    def _score_teacher(self, traces: Sequence[Trace]) -> None:
+        if self._teacher and (missing := [trace for trace in traces if trace.teacher_logprobs is None]):
+            with self._teacher.in_use() as model:
+                scores = self._logprobs(model, list(map(self._teacher.readable, missing)), Pass.TEACHER)
+            for trace, logprobs in zip(missing, scores, strict=True):
+                trace.teacher_logprobs = logprobs
+
     def logratios(self, traces: Sequence[Trace]) -> Tensor:
         """R of each trace."""
         self.score_reference(traces)
@@ -145,21 +155,24 @@ class Policy:
         scale: float,
         entropy_scale: float,
         kl_coef: float = 0.0,
+        teacher_coef: float = 0.0,
     ) -> Report:
         """Of -scale * sum(term) - entropy_scale * sum(H), with the recipe's objective and one A a trace."""
         settings, report = self.loss_settings, Report(traces, self.device)
-        is_plain = settings.objective == "clip" and not (kl_coef or settings.importance_cap)
+        is_plain = settings.objective == "clip" and not (kl_coef or teacher_coef or settings.importance_cap)
 
         def of_scores(scores: Scores) -> Tensor:
-            return scale * policy_loss(scores, advantages[scores.which], settings, report, kl_coef)
+            own = advantages[scores.which]
+            return scale * policy_loss(scores, own, settings, report, kl_coef, teacher_coef)
 
         def of_head(head: Head) -> Tensor:
             if is_plain and all(isinstance(trace, Rollout) for trace in head.traces):
                 return head.clipped_loss(advantages[head.which], settings, scale, entropy_scale, report)
             return head.sequence_loss(of_scores, entropy_scale, report)
 
-        self._require_old_logprobs(traces, advantages, kl_coef)
+        self._require_old_logprobs(traces, advantages, bool(kl_coef or teacher_coef))
         self.score_reference(traces if kl_coef else [])
+        self._score_teacher(traces if teacher_coef else [])
         self.backward(traces, of_head)
         return report
 
@@ -213,31 +226,32 @@ class Policy:
     @torch.no_grad()
     def _logprobs(self, model: FusedModel, traces: Sequence[Trace], kind: Pass) -> list[Tensor]:
         scored: dict[Trace, Tensor] = {}
-        for batch in self._batches(traces):
+        for batch in self._batches(traces, model=model):
             with self._in_turn(kind):
                 scored.update(zip(batch.traces, model(batch, Head.logprobs, 0), strict=True))
         return [scored[trace] for trace in traces]
 
     def _batches(
-        self, traces: Sequence[Trace], bundles: list[list[int]] | None = None
+        self, traces: Sequence[Trace], bundles: list[list[int]] | None = None, model: FusedModel | None = None
     ) -> Iterator[MicroBatch]:
-        return micro_batches(traces, self.micro_batch_tokens, self.device, bundles, self.fused.traits.padded)
+        padded = (model or self.fused).traits.padded
+        return micro_batches(traces, self.micro_batch_tokens, self.device, bundles, padded)
 
     def _in_turn(self, kind: Pass) -> AbstractContextManager[None]:
         return self._lockstep.in_turn(kind) if self._lockstep else nullcontext()
 
     def _idle_pass(self, kind: Pass) -> None:
-        (batch,) = self._batches([Trace([0], [0])])
-        model = self.reference.fused if kind == Pass.REFERENCE else self.fused
+        model = self._frozen.get(kind, self.fused)
+        (batch,) = self._batches([Trace([0], [0])], model=model)
         with torch.set_grad_enabled(kind == Pass.GRADIENT):
             loss = model(batch, lambda head: head.likelihood_loss(batch.targets * 0.0), 0)
         if kind == Pass.GRADIENT:
             loss.backward()
 
-    def _require_old_logprobs(self, traces: Sequence[Trace], advantages: Tensor, kl_coef: float) -> None:
-        """With no KL term, a rollout whose advantage is 0 needs none."""
+    def _require_old_logprobs(self, traces: Sequence[Trace], advantages: Tensor, of_all: bool) -> None:
+        """With no KL term and no teacher, a rollout whose advantage is 0 needs none."""
         lacking = [n for n, x in enumerate(traces) if isinstance(x, Rollout) and x.old_logprobs is None]
-        if self._has_moved and lacking and (kl_coef or advantages.cpu()[lacking].any()):
+        if self._has_moved and lacking and (of_all or advantages.cpu()[lacking].any()):
             raise InputError(
                 "the method reinforces rollouts that have no old log-probs: it needs "
                 'demo_rollouts = "reinforced", or a needs_old_logprobs that returns them'

@@ -71,9 +71,10 @@ class Pass(IntEnum):
 
     SHRINK = 0
     REFERENCE = 1
-    SCORE = 2
-    GRADIENT = 3
-    NONE = 4
+    TEACHER = 2
+    SCORE = 3
+    GRADIENT = 4
+    NONE = 5
 
 
 class Lockstep:

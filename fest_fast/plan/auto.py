@@ -9,6 +9,7 @@ from ..methods.registry import find_method
 from ..model.attention import flash_module
 from ..model.family_check import traits_of
 from ..model.loading import paper_rope_advice, position_limit, require_one_rope, rope_settings
+from ..model.reference import teacher_config
 from ..recipe.schema import Recipe
 from ..rollout.vllm_arguments import check_vllm_settings
 from ..verifier.grader import resolve_grading
@@ -46,7 +47,7 @@ def resolve(asked: Recipe, config: Any, device: Device, assume_installed: bool =
     )
     _check_parts(recipe, config, on_gpu, flash=flash, liger=liger)
 
-    shape = Shape.of(config)
+    shape = Shape.of(config, model.teacher)
     memory = Memory(shape, Memory(shape, recipe, device).fitted(), device)
     room = memory.sampling()["key-value cache"] if on_gpu else _CPU_CACHE
     return memory.recipe.filled(
@@ -105,7 +106,9 @@ def _check_parts(recipe: Recipe, config: Any, on_gpu: bool, *, flash: bool, lige
         raise InputError('model.layers is "liger", which needs a GPU and layers like those of Llama')
     if model.layers == "liger" and model.compile:
         raise InputError('model.compile fuses the layers itself, so it needs model.layers = "torch"')
-    _check_positions(config, engine, recipe.data.max_prompt_tokens + recipe.rollout.max_tokens)
+    _check_positions(config, engine, longest := recipe.data.max_prompt_tokens + recipe.rollout.max_tokens)
+    if model.teacher and longest > (most := position_limit(teacher_config(model.teacher), engine)[0]):
+        raise InputError(f"sequences may reach {longest:,} tokens, past model.teacher's {most:,} positions")
 
 
 def _check_positions(config: Any, engine: str, longest: int) -> None:

@@ -179,11 +179,15 @@ class Estimate:
             head += 2 * shape.vocab * shape.width * responses.mean() * of_the_head / _PRODUCTS
             adding = 10 * self.memory.trained / optim.micro_batch_tokens + 2 * size * shape.vocab
             elementwise += tokens * (traffic @ (again, backward) + backward * adding)
-        return {
+        parts = {
             "layers and attention": layers / flops / gpus,
             "elementwise, adding gradients": elementwise / bandwidth / gpus,
             "head": head / flops / gpus,
         }
+        if shape.teacher:
+            flop = np.mean([shape.teacher.forward_flop(self.prompt_tokens, each) for each in lengths])
+            parts["the teacher's pass"] = self.responses()[0] * flop / _PRODUCTS / flops / gpus
+        return parts
 
     def _passes(self, lengths: np.ndarray) -> list[tuple[np.ndarray, int, float, float]]:
         """For rollouts and demos: lengths, how many share a prompt, and passes forward and backward."""
@@ -191,8 +195,9 @@ class Estimate:
         (problems, rollouts), loss, group = self.responses(), recipe.loss, recipe.rollout.group_size
         later = 1 - 1 / recipe.optim.updates_per_step  # these updates need old log-probs
         tied = TIED_SHARE ** (1 + recipe.rollout.resample)
-        trained = problems * (1 - tied + tied * loss.keep_tied * bool(loss.entropy_coef or loss.kl_coef))
-        scored = trained * (1 + later) if loss.kl_coef else problems * (1 - tied) * later
+        all_in_ratio = loss.kl_coef or method.uses_teacher
+        trained = problems * (1 - tied + tied * loss.keep_tied * bool(loss.entropy_coef or all_in_ratio))
+        scored = trained * (bool(loss.kl_coef) + later) if all_in_ratio else problems * (1 - tied) * later
         pushed = rollouts * (method.demo_rollouts in ("trained", "reinforced"))
         scored += rollouts * (later * (method.demo_rollouts == "reinforced") + method.uses_reference)
         scored += (rollouts - pushed) * method.uses_reference

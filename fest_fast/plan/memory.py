@@ -50,7 +50,7 @@ class Memory:
         # FSDP2's slices are the masters, and it makes the weights from them for each pass.
         weights = frozen + self.trained * (4 if self._ways > 1 else self.value_size)
         masters = 4 * self.trained * (self._ways == 1 and self.value_size != 4)
-        parts = {"weights": weights, "optimiser": masters + 8 * self.trained, "reference": self._reference}
+        parts = {"weights": weights, "optimiser": masters + 8 * self.trained, **self._scorers}
         return {name: size // self._ways for name, size in parts.items() if name not in self.on_host()}
 
     def on_host(self) -> dict[str, int]:
@@ -58,7 +58,7 @@ class Memory:
         if optim.offload_optimizer:
             parts["optimiser"] = (12 if self._ways == 1 else 8) * self.trained
         if optim.offload_reference:
-            parts["reference"] = self._reference
+            parts |= self._scorers
         if optim.offload_frozen:
             parts["frozen weights"] = self._weights
         if find_method(self.recipe.method).uses_extra_updates:
@@ -78,8 +78,12 @@ class Memory:
         tokens = max(self.recipe.optim.micro_batch_tokens, self._longest)
         kept = self.recipe.optim.recompute_above
         activations = min(tokens, kept) * self._per_token + self._transient(tokens, recomputes=kept < tokens)
-        # An offloaded reference visits between micro-batches, when no activations are held.
-        visiting = self.on_host().get("reference", 0) * (self._ways == 1)
+        # An offloaded reference or teacher visits between micro-batches, when no activations are held.
+        visiting = max(self.on_host().get(name, 0) for name in self._scorers) * (self._ways == 1)
+        if teacher := self.shape.teacher:  # it runs one layer at a time, and if sharded gathers two
+            visiting += replace(self, shape=teacher)._transient(tokens, recomputes=False) // 2
+            gathered = teacher.parameters - teacher.layer_parameters * (teacher.layers - 2) // teacher.layers
+            visiting += gathered * self.value_size * (self._ways > 1)
         return {**self._fixed_in_update(), "activations": max(activations, visiting)}
 
     def sampling(self) -> dict[str, int]:
@@ -153,7 +157,7 @@ class Memory:
         widths = [width for width in (2, 4, 8) if gpus % width == 0 and has_vllm]
         more: tuple[list[Any], ...] = (
             [True],
-            [True] * bool(self._reference),
+            [True] * any(self._scorers.values()),
             widths,
             [True] * (gpus > 1),
             [True] * (has_lora and has_vllm),
@@ -224,6 +228,8 @@ class Memory:
         return self.device.gpus if self.recipe.optim.shard else 1
 
     @property
-    def _reference(self) -> int:
+    def _scorers(self) -> dict[str, int]:
+        """The frozen models."""
         needed = find_method(self.recipe.method).uses_reference or self.recipe.loss.kl_coef > 0
-        return self._weights * (needed and not self.recipe.model.lora_rank)
+        teacher = {"teacher": self.value_size * self.shape.teacher.parameters} if self.shape.teacher else {}
+        return {"reference": self._weights * (needed and not self.recipe.model.lora_rank), **teacher}

@@ -50,7 +50,7 @@ def print_plan(
     if isinstance(recipe.model.max_positions, int):
         config.get_text_config().max_position_embeddings = recipe.model.max_positions
     resolved = resolve(recipe, config, device, assume_installed=not measures)
-    memory = Memory(Shape.of(config), resolved, device)
+    memory = Memory(Shape.of(config, recipe.model.teacher), resolved, device)
     size = f"{memory.shape.parameters / 1e9:.2f}B parameters"
     print(printable(f"{recipe.method} on {recipe.model.path} ({size}), {gpus} x {device.name}"))
     about_the_model = [*traits_of(config).summary, *paper_rope_advice(config)]
@@ -121,7 +121,8 @@ def _hours_lines(estimate: Estimate) -> list[str]:
         f"Assumed, in tokens: prompts of {estimate.prompt_tokens:,}, demos of {estimate.demo_tokens:,}, and "
         f"responses of {means} on average",
         f"A step samples {responses:,} responses, {tokens:,.0f} tokens; {TIED_SHARE:.0%} of groups tie",
-        f"Time, an estimate and not a measurement: {total} for {recipe.steps} steps",
+        f"Time, an estimate and not a measurement: {total} for {recipe.steps} steps"
+        + "; the data is not read here, so pass --steps for those of your epochs" * bool(recipe.epochs),
         *(f"  {phase:<10}{part:<32}{scale * each:7.1f}" for (phase, part), each in hours.items()),
     ]
     for (key, value), saved in estimate.savings().most_common(1):

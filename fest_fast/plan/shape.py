@@ -9,6 +9,7 @@ from ..model.family_check import traits_of
 from ..model.loading import layer_settings, random_model
 from ..model.lora import is_target, linear_layers
 from ..model.parts import decoder_layers
+from ..model.reference import teacher_config
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,10 @@ class Shape:
     active_parameters: int  # of all layers, with only the experts that one token goes through
     attention_layers: int
     eager_heads: int  # of each attention layer, if it keeps the score of every pair of tokens
+    teacher: "Shape | None" = None
 
     @staticmethod
-    def of(config: Any) -> "Shape":
+    def of(config: Any, teacher: str = "") -> "Shape":
         model, text = random_model(config, "meta"), config.get_text_config()
         layers, (vocab, width) = decoder_layers(model), model.get_output_embeddings().weight.shape
         width = _setting(text, "hidden_size") or width
@@ -58,6 +60,7 @@ class Shape:
                 not re.search("linear|mamba|conv|recurrent|mlp|moe", kind) for kind in kinds
             ),
             eager_heads=heads * (traits_of(config).attention == "eager"),
+            teacher=Shape.of(teacher_config(teacher)) if teacher else None,
         )
 
     def layer_activation_bytes(self, size: int, liger: bool) -> int:

@@ -1,18 +1,22 @@
 """Reads a recipe from TOML and flags, and writes one back."""
 
 import tomllib
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from .schema import SETTINGS, Recipe
+from .schema import OWN, SETTINGS, Recipe
 from .suggestions import suggestion
-from .values import as_toml, conform, describe, from_words, is_too_deep
+from .values import as_toml, conform, describe, from_words, is_too_deep, kind_of
 
 SHIPPED = Path(__file__).parents[1] / "recipes"
 _TYPES = Recipe().types()
 _BY_HAND = "  # not auto"
+
+
+class _Words(list[str]):
+    """After a flag, until its type is known."""
 
 
 def settings_table() -> list[tuple[str, str, str, str]]:
@@ -54,20 +58,24 @@ def read_flags(flags: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"{word!r} belongs to no setting: write --section.key VALUE{hint}")
         else:
             words[key].append(word)
-    for key in words:
-        if key in _TYPES and not words[key]:
-            raise InputError(f"--{key} needs a value: {describe(_TYPES[key])}")
-    return checked({key: from_words(words[key], _TYPES.get(key)) for key in words}, "the command line")
+    return checked({key: _Words(each) for key, each in words.items()}, "the command line")
 
 
-def checked(values: dict[str, Any], source: str) -> dict[str, Any]:
-    conformed = {}
+def checked(values: dict[str, Any], source: str, own: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """`own` has the defaults of the method's own settings. Until those are known, they are let through."""
+    types, conformed = _TYPES | {key: kind_of(default) for key, default in (own or {}).items()}, dict(values)
     for key, value in values.items():
-        if key not in _TYPES:
-            raise InputError(f"{source}: there is no setting {key}{suggestion(key, _TYPES)}")
         if is_too_deep(value):
             raise InputError(f"{source}: {key} is nested too deeply")
-        conformed[key] = conform(value, _TYPES[key])
+        if own is None and key.startswith(OWN):
+            continue
+        if key not in types:
+            raise InputError(f"{source}: there is no setting {key}{suggestion(key, types)}")
+        if isinstance(value, _Words):
+            if not value:
+                raise InputError(f"--{key} needs a value: {describe(types[key])}")
+            value = from_words(value, types[key])
+        conformed[key] = conform(value, types[key])
         if conformed[key] is None:
-            raise InputError(f"{source}: {key} must be {describe(_TYPES[key])}, not {as_toml(value)}")
+            raise InputError(f"{source}: {key} must be {describe(types[key])}, not {as_toml(value)}")
     return conformed

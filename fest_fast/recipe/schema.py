@@ -21,6 +21,8 @@ Seconds = Annotated[float, "above 0, and at most 1e9"]
 Sources = str | tuple[str, ...]
 
 PAPER_MODEL = "Qwen/Qwen2.5-Math-1.5B"
+NO_REWARD, PLUS = "none", " + "  # in reward.function
+OWN = "own."  # before the name of a setting that a method declares
 
 
 def setting(default: Any, meaning: str, free: bool = False) -> Any:
@@ -44,7 +46,8 @@ class Named(str):
 
 @dataclass(frozen=True)
 class ModelSettings:
-    path: str = setting(PAPER_MODEL, "a hub name or folder; any causal model")
+    path: str = setting(PAPER_MODEL, "a hub name or folder; any causal model, or a peft adapter")
+    teacher: str = setting("", "for the method distill: a model with the same tokenizer")
     dtype: Literal["bfloat16", "float32"] = setting("auto", "to compute in: bf16 on a GPU")
     kernels: Literal["triton", "torch"] = free("auto", "Triton on a GPU")
     attention: Literal["flash", "varlen", "sdpa"] = free("auto", "the first that can run")
@@ -62,6 +65,7 @@ class ModelSettings:
 @dataclass(frozen=True)
 class DataSettings:
     problems: Sources = setting("train.parquet", "files, globs or datasets")
+    weights: tuple[Positive, ...] = setting((), "each entry's share of a step's problems; by default by size")
     demos: Sources = setting("", "those whose rows have a worked solution; by default the problems'")
     shots: Count | Literal["all"] = setting(128, "how many demos are drawn")
     max_prompt_tokens: Count = setting(1024, "longer prompts are left out, and counted")
@@ -104,7 +108,7 @@ class RolloutSettings:
 
 @dataclass(frozen=True)
 class RewardSettings:
-    function: str = setting("math", 'or "math-strict", "math-verify" or "package.module:name"')
+    function: str = setting("math", '"math-strict", "math-verify", "none", "module:name", "file.py:name"')
     timeout: Seconds = free(10.0, "seconds for one response, after which its reward is 0")
     right_at: float = setting(1.0, "the least reward that counts as right")
     special_tokens: bool = setting("auto", "in the text for your own function: on")
@@ -120,6 +124,7 @@ class LossSettings:
     advantage: Literal["centred", "standardised"] = setting("centred", "from a group's rewards")
     kl_coef: Size = setting(0.0, "the weight of a KL term on the problems")
     mask_cut_off: bool = setting(False, "a response that met the limit gets no policy gradient")
+    overlong_tokens: Natural = setting(0, "DAPO's length penalty, over so many last tokens; 0 for none")
     keep_tied: Share = setting(1.0, "the share of problem groups with equal rewards that is trained on")
     policy_scale: Size = setting(4.0, 's; by default 1 unless loss.average is "limit"')
     entropy_coef: Size = setting(1e-4, "e")
@@ -129,7 +134,7 @@ class LossSettings:
     clip_low: Bound = setting(0.2, "the ratio's floor is 1 less this")
     clip_high: Bound = setting(0.3, "its cap is 1 plus this")
     importance_cap: Size = setting(0.0, "of truncated importance weights: 0 for none; 2 is usual")
-    demo_coef: Size = setting(1.0, "the demo term's weight in HPT, CHORD, SRFT and fest-grpo-fixed")
+    demo_coef: Size = setting(1.0, "weighs the demos in HPT, CHORD, SRFT and fest-grpo-fixed, or a teacher")
     queue_size: Count = setting(512, "demos in an extra update of ReLIFT or MIFO")
     refresh_every: Natural = setting(0, "steps after which SPIN's reference becomes the policy; 0 for never")
 
@@ -145,7 +150,7 @@ class OptimSettings:
     recompute_above: Natural = free("auto", "activations are kept for this many tokens")
     shard: bool = free("auto", "FSDP2 over the ranks: on where a copy on each GPU does not fit")
     offload_optimizer: bool = free("auto", "the fp32 master weights and AdamW's state in host memory")
-    offload_reference: bool = free("auto", "the reference model in host memory")
+    offload_reference: bool = free("auto", "the reference model and the teacher in host memory")
     offload_frozen: bool = free("auto", "LoRA's frozen weights in host memory while vLLM samples")
     adam_betas: tuple[Decay, Decay] = setting((0.9, 0.999), "of both AdamWs")
     adam_eps: Positive = setting(1e-8, "likewise")
@@ -182,12 +187,14 @@ class LogSettings:
     term_grad_norms: bool = free(False, "each stream's gradient norm apart, for 4 more bytes a parameter")
     tensorboard: bool = free(True, "into the run's folder")
     wandb: str = free("", "a Weights & Biases project")
+    wandb_name: str = free("", "the run's name there; by default its folder's")
 
 
 @dataclass(frozen=True)
 class Recipe:
     method: str = setting("fest-grpo", 'one of ours, or "package.module:name"')
     steps: Count = free(600, "each samples once")
+    epochs: Size = free(0.0, "passes over the problems, in place of steps")
     seed: Natural = setting(0, "for shots, order and sampling")
     out: str = free("", "the run's folder; by default runs/METHOD")
     start_from: str = setting("", "another run's checkpoint, to go on from under these settings")
@@ -200,10 +207,12 @@ class Recipe:
     checkpoint: CheckpointSettings = field(default_factory=CheckpointSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)
     log: LogSettings = field(default_factory=LogSettings)
+    own: dict[str, Any] = field(default_factory=dict)  # those that the method declares
 
     def values(self) -> dict[str, Any]:
         """By dotted key, as in "optim.lr"."""
-        return {key: attrgetter(key)(self) for key in SETTINGS}
+        own = {OWN + name: value for name, value in self.own.items()}
+        return {key: attrgetter(key)(self) for key in SETTINGS} | own
 
     def types(self) -> dict[str, Any]:
         """As a user may give them."""
@@ -216,8 +225,11 @@ class Recipe:
         recipe = self
         for key, value in changes.items():
             section, _, name = key.rpartition(".")
-            new = {section: replace(getattr(recipe, section), **{name: value})} if section else {name: value}
-            recipe = replace(recipe, **new)
+            if key.startswith(OWN):
+                value = recipe.own | {name: value}
+            elif section:
+                value = replace(getattr(recipe, section), **{name: value})
+            recipe = replace(recipe, **{section or name: value})
         return recipe
 
     def filled(self, values: dict[str, Any]) -> "Recipe":
@@ -228,5 +240,7 @@ class Recipe:
 SETTINGS = {
     f"{top.name}.{each.name}" if each is not top else top.name: each
     for top in fields(Recipe)
+    if top.name != "own"
     for each in (fields(top.type) if is_dataclass(top.type) else [top])
 }
+FREE = {key for key, each in SETTINGS.items() if each.metadata["free"]}

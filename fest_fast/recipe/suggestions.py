@@ -6,7 +6,9 @@ from difflib import get_close_matches
 # Ours, and the ends of TRL's and verl's names for it.
 ELSEWHERE = {
     "steps": "max_steps total_training_steps",
+    "epochs": "num_train_epochs total_epochs",
     "out": "output_dir default_local_dir",
+    "model.teacher": "teacher_model_name_or_path",
     "model.lora_targets": "target_modules",
     "data.problems": "train_dataset train_files",
     "data.problem_column": "prompt_key",
@@ -23,6 +25,7 @@ ELSEWHERE = {
     "loss.advantage": "scale_rewards norm_adv_by_std_in_grpo",
     "loss.kl_coef": "beta kl_loss_coef",
     "loss.mask_cut_off": "mask_truncated_completions",
+    "loss.overlong_tokens": "soft_punish_cache overlong_buffer_cfg.len",
     "loss.clip_low": "epsilon clip_ratio clip_ratio_low",
     "loss.clip_high": "epsilon_high clip_ratio_high",
     "loss.importance_cap": "vllm_importance_sampling_clip_max rollout_is_threshold",
@@ -38,6 +41,7 @@ ELSEWHERE = {
     "eval.every": "eval_steps test_freq",
     "eval.samples": "num_generations_eval val_kwargs.n",
     "log.wandb": "report_to project_name",
+    "log.wandb_name": "run_name experiment_name",
 }
 
 

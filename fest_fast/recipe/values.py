@@ -55,6 +55,15 @@ def conform(value: Any, kind: Any) -> Any:
     return as_typed(value) if type(value) is kind else None
 
 
+def kind_of(default: Any) -> Any:
+    """The type of a setting that is declared by its default alone. None if a recipe cannot hold that."""
+    if not isinstance(default, list | tuple):
+        return type(default) if type(default) in _NAMES else None
+    kinds = set(map(type, default)) or {str}
+    kinds = {float} if kinds == {int, float} else kinds
+    return tuple[kinds.pop(), ...] if len(kinds) == 1 and kinds <= _NAMES.keys() else None  # type: ignore[misc]
+
+
 def describe(kind: Any) -> str:
     origin, parts = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):

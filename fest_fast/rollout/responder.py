@@ -7,18 +7,17 @@ import pickle
 import pkgutil
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from ..data.tokens import Codec
 from ..errors import InputError, first_line
-from ..own_code import code_digest, module_files
+from ..own_code import code_digest
 from ..recipe.schema import Named, RolloutSettings
 from ..records import Dialogue
 from ..redaction import without_keys
@@ -129,18 +128,6 @@ class Responder:
         limit = self._settings.max_reply_chars
         note = f"\n[{len(text) - limit} more characters were cut]" if len(text) > limit else ""
         return text[:limit].encode(errors="replace").decode() + note
-
-
-def require_from_elsewhere(run: Path, inherited: Mapping[str, Any]) -> None:
-    """A run may be someone else's, so its recipe is no reason to import what came with it."""
-    named = [("rollout.tools", name) for name in inherited.get("rollout.tools", ())]
-    for key, name in [*named, ("rollout.environment", inherited.get("rollout.environment", ""))]:
-        for file in module_files(name):
-            if not isinstance(name, Named) and file.parent.resolve().is_relative_to(run.resolve()):
-                raise InputError(
-                    f"{run} has {name} in {key}, which is code inside that folder: "
-                    f"read {file}, and pass --{key} yourself to run it"
-                )
 
 
 def _environment(name: str) -> Callable[[dict[str, Any]], Any]:

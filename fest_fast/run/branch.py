@@ -30,12 +30,12 @@ class Branch:
             raise InputError(f"start_from: {recipe.start_from} is neither a run nor one of its checkpoints")
         if Path(recipe.out).resolve().is_relative_to(parent.run.path.resolve()):
             raise InputError(f"start_from leaves {parent.run.path} untouched: pass an --out outside it")
-        if recipe.steps <= parent.step:
-            raise InputError(f"steps is {recipe.steps}, but start_from is already at step {parent.step}")
         return parent
 
     @classmethod
     def of(cls, parent: Snapshot, recipe: Recipe) -> "Branch":
+        if recipe.steps <= parent.step:
+            raise InputError(f"steps is {recipe.steps}, but start_from is already at step {parent.step}")
         before, now = parent.recipe().values(), recipe.values()
         for key in _OF_THE_ADAPTERS:
             if before[key] != now[key] and (recipe.model.lora_rank or before["model.lora_rank"]):

@@ -15,14 +15,15 @@ _COLUMNS = {  # as each is shown, and what it means
     "demos/reward": ("on demo prompts {:.3f}", "the same for those"),
     "problems/length": ("length {:.0f}", "a response's tokens"),
     "problems/entropy": ("entropy {:.2f}", "nats a token"),
+    "problems/teacher_kl": ("from the teacher {:.3f}", "the KL, in nats a token"),
     "w": ("w {:.2f}", "FEST's weight, which falls from 0.5 as the demos are learnt"),
     "lr": ("lr {:.3g}", "the learning rate"),
 }
 
 
 class Console:
-    def __init__(self, speaks: bool, steps: int = 0) -> None:
-        self._steps, self._done, self._speaks = steps, 0, speaks
+    def __init__(self, speaks: bool) -> None:
+        self._steps, self._done, self._speaks = 0, 0, speaks
         self._live = speaks and sys.stderr.isatty()
         self._bar, self.unheard = tqdm(disable=True), ""  # why the output cannot be written
 
@@ -46,8 +47,8 @@ class Console:
     def summarise(self, *lines: str) -> None:
         self.say(*(f"  {line}" for line in lines))
 
-    def start(self, done: int) -> None:
-        self._done, self._start = done, time.monotonic()
+    def start(self, done: int, steps: int) -> None:
+        self._done, self._steps, self._start = done, steps, time.monotonic()
         self._bar = tqdm(total=self._steps, initial=self._done, bar_format=_BAR, disable=not self._live)
 
     def _show_phase(self) -> None:

@@ -71,6 +71,14 @@ def write_model(snapshot: Snapshot, folder: Path, dtype: torch.dtype, base: str 
         copy_adapter(adapter, folder / "adapter")
 
 
+def write_merged(adapter: str, folder: Path, dtype: torch.dtype) -> None:
+    """A peft adapter and its base, as one plain model."""
+    config = load_config(ModelSettings(adapter))
+    model, (tokenizer, stop_ids) = load_as_stored(adapter, config), load_tokenizer(adapter, config)
+    save = partial(save_model, tokenizer=tokenizer, stop_ids=stop_ids)
+    Weights(model, dtype, torch.device("cpu"), plain=empty_copy(model)).save(folder, save, dtype, True)
+
+
 def _read(folder: Path, model: Any, names: list[str], dtype: torch.dtype) -> dict[str, Tensor]:
     """In place of the model's own."""
     masters = {}

@@ -31,7 +31,8 @@ def config_record(config: Any) -> dict[str, str]:
 
 def movable_keys(manifest: dict[str, Any]) -> list[str]:
     """The recipe's paths whose content this checkpoint can vouch for. Format 1 does not know the model."""
-    return ["data.problems", "data.demos"] * ("data" in manifest) + ["model.path"] * ("model" in manifest)
+    keys = {"data": ["data.problems", "data.demos"], "model": ["model.path"], "teacher": ["model.teacher"]}
+    return [key for record in keys.keys() & manifest for key in keys[record]]
 
 
 def require_same_model(

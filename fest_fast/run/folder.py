@@ -10,14 +10,14 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import date
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..own_code import module_files
+from ..own_code import each_name, module_files
 from ..recipe.files import checked, recipe_text, set_by_hand
-from ..recipe.schema import SETTINGS, Recipe
+from ..recipe.schema import FREE, Named, Recipe
 from ..recipe.values import as_toml
 from .atomic import discard, explaining_failure, tidy, writing
 from .lock import locked
@@ -25,9 +25,7 @@ from .migrations import first_day, stored_settings
 
 BEST_RECORD = "best.json"
 _MODEL = re.compile(r"(final|best)(?:-(\d+))?")  # an earlier one has its step
-_TO_SUIT_THE_MACHINE = {
-    key for key, value in Recipe().values().items() if value == "auto" and SETTINGS[key].metadata["free"]
-}
+_TO_SUIT_THE_MACHINE = {key for key in FREE if Recipe().values()[key] == "auto"}
 
 
 class RunFolder:
@@ -37,6 +35,7 @@ class RunFolder:
         self._recipe, self._metrics = self.path / "recipe.toml", self.path / "metrics.jsonl"
         self._rollouts, self.best, self.stacks = (self.path / n for n in ("rollouts", "best", "stacks"))
         self.base, self.prompts = self.path / "base", self.path / "prompts.parquet"
+        self.given_model = self.path / "given-model"
 
     @classmethod
     def holding(cls, path: Path) -> "RunFolder | None":
@@ -64,7 +63,7 @@ class RunFolder:
     def reserves(self, path: Path) -> bool:
         top = self.path / os.path.relpath(path.resolve(), self.path.resolve()).partition("/")[0]
         parts = (self.base, self.prompts, self.checkpoints, self.evals, self._rollouts, self.stacks)
-        return top in parts or (top != self.path and bool(_MODEL.fullmatch(top.name)))
+        return top in (*parts, self.given_model) or (top != self.path and bool(_MODEL.fullmatch(top.name)))
 
     def has_begun(self) -> bool:
         return bool(self._logged() or self.saved_steps())
@@ -86,9 +85,10 @@ class RunFolder:
 
     def require_no_code_of_its_own(self, inherited: dict[str, Any]) -> None:
         """A run may be someone else's, so its recipe is no reason to import what came with it."""
-        for key in ("method", "reward.function"):
-            for file in module_files(inherited.get(key, "")):
-                if file.parent.resolve().is_relative_to(self.path.resolve()):
+        for key in ("method", "reward.function", "rollout.environment", "rollout.tools"):
+            names = (name for name in each_name(inherited.get(key, "")) if not isinstance(name, Named))
+            for file in chain.from_iterable(map(module_files, names)):
+                if any(place.resolve().is_relative_to(self.path.resolve()) for place in (file, file.parent)):
                     raise InputError(
                         f"{self.path} has {key} = {as_toml(inherited[key])}, which is code inside that "
                         f"folder: read {file}, and pass --{key} yourself to run it"
@@ -134,7 +134,8 @@ class RunFolder:
         nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(f"out: {nearest} is not a folder that can be written to")
-        files = [path for path in self.path.glob("[!.]*") if path.stem != self.stacks.name]
+        before_a_step = (self.stacks.name, self.given_model.name)
+        files = [path for path in self.path.glob("[!.]*") if path.stem not in before_a_step]
         if files and not self._metrics.exists():
             raise InputError(f"{self.path} holds files that are not a run's: pass another --out")
 
@@ -162,7 +163,7 @@ class RunFolder:
         # A key that came after the run began had its default's effect.
         defaults = {key: value for key, value in Recipe().values().items() if value != "auto"}
         for key, before in (defaults | self.settings()).items():
-            free = key in moved or SETTINGS[key].metadata["free"]
+            free = key in moved or key in FREE
             if key == "model.path":
                 free = free or os.path.realpath(before) == os.path.realpath(now[key])
             free = free or (key == "data.date" and not before)

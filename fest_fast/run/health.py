@@ -53,7 +53,7 @@ class Health:
             )
         if skipped := self._skipped():
             signs["skipped"] = f"an update was skipped: {_why_skipped(skipped)}"
-        if (tied := self._mean("problems/tied")) >= _TIED:
+        if (tied := self._mean("problems/tied")) >= _TIED and "problems/teacher_kl" not in self._steps[-1]:
             remedy = (
                 "all wrong: check reward.function with `fest-fast data`, or use easier data.problems"
                 if self._mean("problems/all_wrong") > 0.5

@@ -52,7 +52,7 @@ class RunLog:
             self._trackers.close(*failure)
 
     def start(self, done: int) -> None:
-        self.console.start(done)
+        self.console.start(done, self._recipe.steps)
         self._meter.restart()
 
     def step(self, number: int, groups: Sampled, asleep_bytes: int) -> None:

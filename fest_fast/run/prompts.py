@@ -39,7 +39,8 @@ def own_prompts(
             return None
         prompts = read_prompts(run.prompts)
         problems = PromptTable(islice(prompts, about["problems"]))
-        return Selection(problems, list(prompts), about["summary"], about["fingerprint"], about["files"])
+        known = {key: about[key] for key in ("summary", "fingerprint", "files")}
+        return Selection(problems, list(prompts), **known, sizes=about.get("sizes", {}))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{run.prompts} is damaged ({first_line(error)}): delete it to have it made again from the data"

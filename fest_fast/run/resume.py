@@ -38,6 +38,8 @@ def newest_whole(
         try:
             manifest = files.read_manifest(path)
             require_same_model(path, manifest, fingerprint)
+            if manifest.get("teacher") != fingerprint.get("teacher"):
+                raise InputError(f"{path} was trained with another teacher: model.teacher's weights changed")
             require_same_data(path, manifest, fingerprint)
             files.require_whole(path, manifest)
         except files.Damaged as error:

@@ -29,8 +29,8 @@ class Trackers:
             if recipe.log.tensorboard:
                 with explaining_failure(events := folder / "tensorboard"):
                     self._logs["TensorBoard"] = stack.enter_context(_tensorboard(events, done))
-            if project := recipe.log.wandb:
-                self._logs["Weights & Biases"] = stack.enter_context(_wandb(project, folder, recipe.values()))
+            if recipe.log.wandb:
+                self._logs["Weights & Biases"] = stack.enter_context(_wandb(recipe, folder))
             self.close = stack.pop_all().__exit__
 
     def log(self, step: int, metrics: dict[str, Any]) -> None:
@@ -68,7 +68,7 @@ def _tensorboard(folder: Path, done: int) -> Iterator[Log]:
 
 
 @contextmanager
-def _wandb(project: str, folder: Path, config: dict[str, Any]) -> Iterator[Log]:
+def _wandb(recipe: Recipe, folder: Path) -> Iterator[Log]:
     import wandb
 
     if not (saved := folder / "wandb-id").exists():
@@ -76,8 +76,8 @@ def _wandb(project: str, folder: Path, config: dict[str, Any]) -> Iterator[Log]:
             partial.write_text(uuid.uuid4().hex)
     try:
         run = wandb.init(
-            project=project,
-            name=folder.absolute().name,
+            project=recipe.log.wandb,
+            name=recipe.log.wandb_name or folder.absolute().name,
             id=saved.read_text(),
             resume="allow",
             dir=folder,
@@ -86,7 +86,7 @@ def _wandb(project: str, folder: Path, config: dict[str, Any]) -> Iterator[Log]:
     except Exception as error:
         raise RunError(f"log.wandb: Weights & Biases did not start: {first_line(error)}") from None
     try:
-        run.config.update(config, allow_val_change=True)
+        run.config.update(recipe.values(), allow_val_change=True)
         run.define_metric("*", step_metric="step")  # its own step may never go back, and ours does
         yield lambda step, scalars: run.log(scalars | {"step": step})
     except BaseException:

@@ -1,5 +1,7 @@
 """All that a run reads before it loads a model or writes a file."""
 
+import math
+import sys
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -54,7 +56,7 @@ def read_inputs(asked: Recipe, ranks: Ranks, stack: ExitStack) -> Inputs:
     # The least of any rank, since they must all settle on the same settings.
     device = present(ranks.device, ranks.count)._replace(host_memory=min(ranks.gather(spare_host_memory())))
     folder = RunFolder(asked.out)
-    folder.require_usable(asked.steps)
+    folder.require_usable(sys.maxsize if asked.epochs else asked.steps)  # and again, once they are counted
     require_trackers(asked.log)
     config, manifest = load_config(asked.model), newest_manifest(folder)
     parent = Branch.parent_of(asked) if asked.start_from and not folder.saved_steps() else None
@@ -67,11 +69,15 @@ def read_inputs(asked: Recipe, ranks: Ranks, stack: ExitStack) -> Inputs:
     codec = open_codec(base, config, dated, template_of, load_tools(asked.rollout.tools))
     task = Task.of(dated if codec.writes_date else asked, config, codec, device, stack)
     require_same_run(task.recipe)
-    branch = Branch.of(parent, task.recipe) if parent else None
 
     own = own_prompts(earlier, _selected_by(task), task.held_out(), for_a_branch=bool(parent))
     selection, held_out = _select(task, own, folder, manifest)
     streams = Streams(selection, task.recipe)
+    if asked.epochs:
+        stream = streams.problems if selection.problems else streams.demos
+        steps = math.ceil(round(asked.epochs * len(stream.prompts) / stream.per_step, 9))
+        task = replace(task, recipe=task.recipe.changed({"steps": max(steps, 1)}))
+    branch = Branch.of(parent, task.recipe) if parent else None
     if migrations.had_other_problems(folder.rollout_files(), manifest, streams):
         raise other_data(folder.checkpoint(manifest["step"]))
     is_kept = (
@@ -91,8 +97,9 @@ def require_same_run(recipe: Recipe) -> None:
 def _selected_by(task: Task) -> dict[str, Any]:
     """All that decides the prompts, but for the files' content and the run's own tokenizer."""
     recipe, method = task.recipe, find_method(task.recipe.method)
+    data = asdict(replace(recipe.data, problems="", demos=""))
     return {
-        "data": asdict(replace(recipe.data, problems="", demos="")),
+        "data": {key: x for key, x in data.items() if x or key != "weights"},  # as before there were any
         "template": task.codec.tokenizer.chat_template,
         "demos": [recipe.seed, recipe.rollout.max_tokens, recipe.rollout.stop],
         "reward": [recipe.reward.function, recipe.reward.right_at, task.grader.reads_rows],

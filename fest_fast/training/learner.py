@@ -37,8 +37,9 @@ class Learner:
         demos: Sequence[Prompt] = (),
         has_begun: bool = False,
         say: Callable[[str], None] = print,
+        teacher: Any = None,
     ) -> None:
-        """Takes over a model as it was loaded."""
+        """Takes over a model, and any teacher, as they were loaded."""
         self.recipe, self.ranks, self.meter, self._demos = recipe, ranks, Meter(ranks.device), demos
         self._say = say
         method, plain = find_method(recipe.method), empty_copy(model)
@@ -46,7 +47,7 @@ class Learner:
             layers = layers_to_adapt(model, recipe.model.lora_targets, has_begun)
             add_adapters(model, layers, recipe.model, recipe.seed)
         unsharded = empty_copy(model) if recipe.optim.shard else None
-        self.policy = Policy(model, recipe, ranks, method.uses_reference, method.uses_extra_updates)
+        self.policy = Policy(model, recipe, ranks, method.uses_reference, method.uses_extra_updates, teacher)
         self.optimizer, self.method = self.policy.optimizer, method(recipe, self.policy, demos)
         self.weights = Weights(
             model, getattr(torch, recipe.model.dtype), ranks.device, masters=self.optimizer.masters,
@@ -76,7 +77,7 @@ class Learner:
         problems, share = groups["problems"], self.recipe.loss.keep_tied
         draws = np.random.default_rng([self.recipe.seed, _KEEP_TIED, step]).random(len(problems)).tolist()
         problems = [
-            replace(group, tied_weight=(draw < share) / share) if group.tied else group
+            replace(group, tied_weight=(draw < share) / share) if self._is_tied(group) else group
             for group, draw in zip(problems, draws, strict=True)
         ]
         return list(map(self._local_share, self._equal_parts(problems), self._equal_parts(groups["demos"])))
@@ -177,14 +178,19 @@ class Learner:
         self._reduce(*self._backward([(term, part)], has_moved=True))
         self._apply("extra_grad_norms", partial(self.optimizer.extra_update, frozen))
 
+    def _is_tied(self, group: Group) -> bool:
+        """A length penalty may give advantages where the rewards alone give none."""
+        return len(set(self.method.shaped_rewards(group))) == 1
+
     def _equal_parts(self, groups: list[Group]) -> list[list[Group]]:
         return equal_parts(groups, self.recipe.optim.updates_per_step)
 
     def _local_share(self, problems: list[Group], demos: list[Group]) -> Update:
         """This rank's share of an update. Demo prompts go first, so that their share depends on no reward."""
         loss = self.recipe.loss
-        trains_tied = loss.entropy_coef or loss.kl_coef or self.policy.fused.traits.router_coef
-        costs = [g.tokens() if not g.tied or (trains_tied and g.tied_weight) else 0 for g in problems]
+        router_coef = self.policy.fused.traits.router_coef
+        trains_tied = loss.entropy_coef or loss.kl_coef or router_coef or self.method.uses_teacher
+        costs = [g.tokens() * bool((trains_tied and g.tied_weight) or not self._is_tied(g)) for g in problems]
         loads = [0.0] * self.ranks.count
         shares = (
             self.ranks.balance([group.tokens() for group in demos], loads),

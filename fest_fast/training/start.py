@@ -8,9 +8,10 @@ from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
 from ..errors import InputError
 from ..evaluation.during_training import TrainingEvaluation
-from ..model.loading import load_as_stored, load_model, quiet_transformers
+from ..model.loading import load_as_stored, load_model, plain_model, quiet_transformers
 from ..model.parts import decoder_layers
 from ..model.preflight import check_fast_parts, check_grad_vocab
+from ..model.reference import load_teacher
 from ..model.saving import save_model
 from ..model.weights import Weights
 from ..plan.devices import explaining_lack_of_memory
@@ -46,7 +47,7 @@ def train(asked: Recipe, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> No
     folder = RunFolder(asked.out)
     with ExitStack() as stack, quiet_transformers(), explaining_lack_of_memory(_OUT_OF_MEMORY):
         opened = stack.enter_context
-        console = opened(Console(speaks=ranks.first, steps=asked.steps))
+        console = opened(Console(speaks=ranks.first))
         with ranks.failing_together(), explaining_lack_of_memory(_OUT_OF_MEMORY):
             inputs = read_inputs(asked, ranks, stack)
             recipe, task, state = inputs.recipe, inputs.task, _load(inputs, ranks, console)
@@ -60,7 +61,8 @@ def train(asked: Recipe, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> No
 
         # vLLM's ranks start together, so a failure here must end this rank at once and not wait for them.
         learner, codec = state.learner, task.codec
-        memory = Memory(Shape.of(task.config), recipe, inputs.device) if inputs.device.arch else None
+        shape = Shape.of(task.config, recipe.model.teacher) if inputs.device.arch else None
+        memory = Memory(shape, recipe, inputs.device) if shape else None
         engine = opened(_engine(inputs, ranks, learner.weights, memory.cached_tokens() if memory else 0))
         console.summarise(*engine.summary)
         with ranks.failing_together():
@@ -109,9 +111,11 @@ def _load(inputs: Inputs, ranks: Ranks, console: Console) -> TrainerState:
         "model": weights_checksum(dict(model.named_parameters())),
         "config": config_record(config),
     }
+    if teacher := recipe.model.teacher and load_teacher(recipe.model.teacher, inputs.task.codec.tokenizer):
+        of_the_model["teacher"] = weights_checksum(dict(teacher.named_parameters()))
     ranks.meet()  # sharding needs them all
     has_begun = bool(inputs.branch) or RunFolder(recipe.out).has_begun()
-    learner = Learner(recipe, ranks, model, selection.demos, has_begun, console.say)
+    learner = Learner(recipe, ranks, model, selection.demos, has_begun, console.say, teacher)
     if recipe.model.preflight:
         first_layer = set(decoder_layers(learner.weights.whole_model)[0].parameters())
         with learner.weights.gathered(first_layer.__contains__) as whole_model:
@@ -123,6 +127,7 @@ def _engine(inputs: Inputs, ranks: Ranks, weights: Weights, planned: int) -> Abs
     recipe, config, suite = inputs.recipe, weights.whole_model.config, inputs.task.suite
     longest = max(recipe.data.max_prompt_tokens + recipe.rollout.max_tokens, suite.longest if suite else 0)
     checkpoints = RunFolder(recipe.out).checkpoints
+    recipe = recipe.changed({"model.path": plain_model(recipe.model.path)})  # it reads only the config there
     return open_engine(
         recipe, ranks, config, longest, weights, planned_cache_tokens=planned, checkpoints=checkpoints
     )

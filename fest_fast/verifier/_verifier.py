@@ -41,11 +41,11 @@ class Verifier:
     """Usable from any thread, and after CUDA has started.
 
     `function` is "math" (grades the answer that a response commits to), "math-strict" (the same, and asks for
-    a box), "math-verify" (that library's verdicts), or "package.module:name" for a function as in
-    docs/own-task.md, where a reward of `right_at` or more is correct. It may also be such a function itself,
-    which is pickled. A job that raises, or runs past `timeout` seconds, has reward 0. `workers` bounds both
-    the native threads and the processes, `concurrency` the calls of an async function, and `memory_gib` each
-    process.
+    a box), "math-verify" (that library's verdicts), or "package.module:name" or "file.py:name" for a function
+    as in docs/own-task.md, where a reward of `right_at` or more is correct. It may also be such a function
+    itself, which is pickled. A job that raises, or runs past `timeout` seconds, has reward 0. `workers`
+    bounds both the native threads and the processes, `concurrency` the calls of an async function, and
+    `memory_gib` each process.
     """
 
     def __init__(
@@ -58,9 +58,10 @@ class Verifier:
         concurrency: int = 64,
         memory_gib: float | None = None,
     ) -> None:
-        if not callable(function) and function not in BUILT_IN and not re.fullmatch(r"[\w.]+:\w+", function):
+        if not (callable(function) or function in BUILT_IN or re.fullmatch(r"([\w.]+|.+\.py):\w+", function)):
             raise InputError(
-                f"a reward function is {', '.join(BUILT_IN)} or package.module:name, not {function!r}"
+                f"a reward function is {', '.join(BUILT_IN)}, file.py:name or package.module:name,"
+                f" not {function!r}"
             )
         workers = usual_workers() if workers is None else workers
         memory_gib = usual_memory_gib(function) if memory_gib is None else memory_gib

@@ -11,9 +11,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
+from ..own_code import file_of
 from ._conventions import Convention, Job, Score, convention_of
 from ._keeper import fork_worker
 from ._pool import FAILED, LOADED, Needs, Outcome
@@ -31,6 +33,11 @@ _LOADERS = (
 def _load(function: str | bytes) -> Callable[..., Any]:
     if isinstance(function, bytes):
         return pickle.loads(function)
+    if file := file_of(function):
+        sys.path.append(os.path.dirname(file))  # for the modules beside it
+        spec: Any = spec_from_file_location("_reward", file)  # its own name may be taken, as math.py's is
+        spec.loader.exec_module(sys.modules.setdefault(spec.name, module_from_spec(spec)))
+        function = f"{spec.name}:{function.rpartition(':')[2]}"
     if ":" in function:
         if not callable(found := pkgutil.resolve_name(function)):
             raise TypeError(f"it is a {type(found).__name__}, not a function")

@@ -1,21 +1,24 @@
 """The one way from a response to its verdict: in training, in an evaluation and in `fest-fast data`."""
 
+import math
 import pickle
 import pkgutil
+import re
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import cache
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 from ..errors import InputError
-from ..own_code import code_digest
-from ..recipe.schema import Named, Recipe, RewardSettings
+from ..own_code import code_digest, each_name
+from ..recipe.schema import NO_REWARD, Named, Recipe, RewardSettings
 from ..records import Dialogue, Verdict
 from ._built_in import BUILT_IN
 from ._conventions import Attempt
 from ._verifier import Verifier, usual_memory_gib, usual_workers
 from .answers import Case
 
-_THINK = "<think>"
+_THINK, _AS_MATH = "<think>", ("math", "math-strict")
 _PROMPT_ENDING = 8  # tokens, enough to show that a template has opened the thinking
 
 
@@ -50,7 +53,7 @@ def resolve_grading(asked: Recipe) -> Recipe:
     return asked.filled(
         {
             # Golds are cleaned for the math verifier. A user's own reward may need them as they are written.
-            "data.clean_answers": asked.reward.function in BUILT_IN,
+            "data.clean_answers": any(name in BUILT_IN for name in each_name(asked.reward.function)),
             "reward.special_tokens": True,
             "reward.workers": usual_workers(),
             "reward.memory_gib": usual_memory_gib(asked.reward.function),
@@ -60,39 +63,35 @@ def resolve_grading(asked: Recipe) -> Recipe:
 
 class Grader:
     def __init__(self, settings: RewardSettings, has_environment: bool = False) -> None:
-        function = settings.function
-        if isinstance(function, Named):
-            function = function.value
-        elif function.startswith("__main__:") or "<" in function:  # no worker could import it
-            try:
-                function = pkgutil.resolve_name(function)
-            except (AttributeError, ValueError):
-                raise InputError(
-                    f"the reward function {function!r} belongs to the program that trained this run: "
-                    "pass it as `reward`, or name another in reward.function"
-                ) from None
-        self._verifier = Verifier(
-            function,
-            timeout=settings.timeout,
-            workers=settings.workers,
-            right_at=settings.right_at,
-            concurrency=settings.concurrency,
-            memory_gib=settings.memory_gib,
-        )
-        self.code = code_digest(function)
+        """The reward is the sum of those that `settings` names, which may be none."""
+        names = () if settings.function == NO_REWARD else each_name(settings.function)
+        functions, right_at = list(map(_function, names)), settings.right_at if len(names) == 1 else 1.0
+        limits = {key: getattr(settings, key) for key in ("timeout", "workers", "concurrency", "memory_gib")}
+        with ExitStack() as stack:
+            self._parts = [
+                (name, stack.enter_context(Verifier(function, right_at=right_at, **limits)))
+                for name, function in zip(names, functions, strict=True)
+            ]
+            self._close = stack.pop_all().close
+        self.code, self._right_at = "".join(map(code_digest, functions)), settings.right_at
         self.is_own = settings.function not in BUILT_IN
-        self._reads_as_math = settings.function in ("math", "math-strict")
+        self._reads_as_math = any(name in _AS_MATH for name in names)
         self._special_tokens = self.is_own and settings.special_tokens is not False
-        self.wants, self.is_batched, _ = self._verifier._pool.needs
+        needs = [verifier._pool.needs for _, verifier in self._parts]
+        self.wants = [name for each in needs for name in each.wants]
+        self.is_batched = all(each.batched for each in needs if "response_ids" in each.wants)
         self.reads_environment = "environment" in self.wants
         self.reads_rows = "row" in self.wants or has_environment  # which is made of its row
-        self.interrupt = self._verifier._interrupt
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._verifier.close()
+        self._close()
+
+    def interrupt(self) -> None:
+        for _, verifier in self._parts:
+            verifier._interrupt()
 
     def grade_ids(
         self,
@@ -141,19 +140,34 @@ class Grader:
             strict=True,
         )
         each = [x for x, verdict in zip(given, settled, strict=True) if not verdict]
-        if self.is_own:
-            verdicts = self._verifier._call_function(
+
+        def verdicts(name: str, verifier: Verifier) -> list[Verdict]:
+            if name in BUILT_IN:
+                cases = [_case(name, text, gold, prompt, cut) for text, gold, prompt, _, cut, _ in each]
+                return verifier._grade_built_in(cases)
+            return verifier._call_function(
                 [
                     Attempt(text, gold.answer, gold.row, prompt, tuple(ids), cut, *_told_of(dialogue))
                     for text, gold, prompt, ids, cut, dialogue in each
                 ]
             )
-        else:
-            verdicts = self._verifier._grade_built_in(
-                [self._case(text, gold, prompt, cut) for text, gold, prompt, _, cut, _ in each]
-            )
-        graded = iter(verdicts)
-        return [verdict or next(graded) for verdict in settled]
+
+        graded = [iter(verdicts(*part)) for part in self._parts]
+        return [verdict or self._sum(list(map(next, graded))) for verdict in settled]
+
+    def _sum(self, verdicts: list[Verdict]) -> Verdict:
+        """With each as a part, under its function's name. If one has failed, so has the sum."""
+        if len(verdicts) < 2:
+            return verdicts[0] if verdicts else Verdict(False, NO_REWARD, 0.0)
+        if failed := [verdict for verdict in verdicts if verdict.decided_by in ("error", "timeout")]:
+            return failed[0]
+        parts: dict[str, float] = {}
+        for place, ((name, _), verdict) in enumerate(zip(self._parts, verdicts, strict=True), 1):
+            name = re.split("[:.]", name)[-1].strip("<>")
+            name += f"_{place}" * (name in parts)
+            parts |= {name: verdict.reward} | {f"{name}/{part}": x for part, x in verdict.parts.items()}
+        total = math.fsum(verdict.reward for verdict in verdicts)
+        return Verdict(total >= self._right_at, "function", total, parts=parts)
 
     def _ungradable(self, dialogue: Dialogue | None) -> Verdict | None:
         if dialogue and dialogue.failure:
@@ -162,11 +176,26 @@ class Grader:
             return Verdict(False, "error", 0.0, "the reward names `environment`, which only a rollout has")
         return None
 
-    def _case(self, response: str, gold: Gold, prompt: str, cut_off: bool) -> Case:
-        if not self._reads_as_math:
-            return Case(response, gold.answer, choices=gold.choices)
-        opening = _THINK if prompt.rstrip().endswith(_THINK) else ""
-        return Case(opening + response, gold.full_answer or gold.answer, gold.question, cut_off, gold.choices)
+
+def _function(name: str) -> str | Callable[..., Any]:
+    if isinstance(name, Named):
+        return name.value
+    if not (name.startswith("__main__:") or "<" in name):  # a worker can import it
+        return name
+    try:
+        return pkgutil.resolve_name(name)
+    except (AttributeError, ValueError):
+        raise InputError(
+            f"the reward function {name!r} belongs to the program that trained this run: "
+            "pass it as `reward`, or name another in reward.function"
+        ) from None
+
+
+def _case(grader: str, response: str, gold: Gold, prompt: str, cut_off: bool) -> Case:
+    if grader not in _AS_MATH:
+        return Case(response, gold.answer, choices=gold.choices)
+    opening = _THINK if prompt.rstrip().endswith(_THINK) else ""
+    return Case(opening + response, gold.full_answer or gold.answer, gold.question, cut_off, gold.choices)
 
 
 def _told_of(dialogue: Dialogue | None) -> tuple[bytes, bytes]:

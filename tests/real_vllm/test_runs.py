@@ -13,6 +13,7 @@ from tests.forks import PRELOADED
 from tests.tiny import BOS, EOS, OTHER_EOS, WORDS, save_tiny, save_with_own_head
 from tests.trainer.replay import assert_replays
 from tests.trainer.runs import assert_same_run, json_lines, launch
+from tests.trainer.test_bringing_ones_own import adapted
 from tests.trainer.test_trouble import with_a_nan
 from tests.trainer.test_turns import TURNS, assert_ids_are_the_conversation, workshop_in
 
@@ -208,3 +209,18 @@ def test_a_run_of_many_turns_replays_and_calls_each_tool_once(tmp_path, flags, r
     assert line["logprob_gap"] < (5e-3 if torch.cuda.is_available() else 1e-4)
     worked = sum(line[f"{x}/tool_calls"] - line[f"{x}/tool_failures"] for x in ("problems", "demos"))
     assert len(calls.read_text()) == round(12 * worked) > 0
+
+
+def test_an_adapter_is_distilled_and_evaluated(workshop, tiny_folder):
+    adapted(tiny_folder).save_pretrained(adapter := workshop.folder / "adapter")
+    flags = f"--method distill --model.path {adapter} --rollout.engine vllm --steps 2"
+    result = workshop.launch(flags, module=COMMAND)  # which stops if the engine's weights are others
+    assert result.returncode == 0, result.stderr
+    responses = []
+    for engine in ("vllm", "transformers"):
+        out = workshop.folder / engine
+        flags = f"--engine {engine} --temperature 0 --max-tokens 5 --model.dtype float32 --out {out}"
+        result = launch(["eval", str(adapter), str(workshop.held_out), *flags.split()], module=COMMAND)
+        assert result.returncode == 0, result.stderr
+        responses.append([row["response"] for row in json_lines(out / "responses.jsonl")])
+    assert responses[0] == responses[1]

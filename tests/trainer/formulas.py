@@ -32,11 +32,11 @@ def mean(values):
 class Formulas:
     """A group is a list of the rows of rollouts/STEP.jsonl. Each method's term has the method's name."""
 
-    def __init__(self, recipe, model, reference):
+    def __init__(self, recipe, model, reference, teacher=None):
         self.recipe, self.loss, self.model, self.reference = recipe, recipe["loss"], model, reference
         self.stop_ids = torch.tensor(model.config.eos_token_id).flatten().tolist()
         self.rows = []  # those that are about to be scored
-        self.last_w = 0.5
+        self.last_w, self.teacher = 0.5, teacher
         self.scored = {}  # whoever moves a weight clears it
 
     def score(self, model, prompt, response):
@@ -107,6 +107,12 @@ class Formulas:
             rho = own_rho = (logprobs - row["old"]).exp()
             if objective == "gspo":
                 rho = (logprobs - row["old"]).mean().exp().expand_as(logprobs)
+            if self.teacher:
+                last = self.teacher.config.vocab_size - 1
+                read = row | {"response_ids": [min(x, last) for x in row["response_ids"]]}
+                rows, self.rows = self.rows, []
+                theirs, self.rows = self.own(self.teacher, read, "response")[0], rows
+                advantage = advantage + self.loss["demo_coef"] * (theirs - row["old"])
             if cap := self.loss.get("importance_cap"):
                 ratio = (row["old"] - torch.tensor(row["engine_logprobs"])).exp()
                 advantage = advantage * ratio.clamp(max=cap)
@@ -132,8 +138,13 @@ class Formulas:
         spread = rewards.std() + 1e-4 if self.loss.get("advantage") == "standardised" else 1
         return ((rewards - rewards.mean()) / spread).tolist()
 
+    def penalised(self, row):
+        last, limit = self.loss.get("overlong_tokens"), self.recipe["rollout"]["max_tokens"]
+        n = len(own_places(row, "response"))
+        return row["reward"] - (n - (limit - last)) / last if last and n > limit - last else row["reward"]
+
     def centred(self, groups):
-        return [a for group in groups for a in self.advantages([row["reward"] for row in group])]
+        return [a for group in groups for a in self.advantages(list(map(self.penalised, group)))]
 
     def z(self, groups):
         def ratio(row, name):
@@ -212,7 +223,7 @@ class Formulas:
 
     def _joint(self, group):
         """A of each rollout, and last of the demo."""
-        return self.advantages([row["reward"] for row in group] + [1])
+        return self.advantages([*map(self.penalised, group), 1])
 
     def _shaped_demos(self, groups, is_pg=True):
         n, total = len(groups[0]), 0

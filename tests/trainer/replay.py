@@ -40,7 +40,10 @@ class Replay:
             lora = LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets or "all-linear")
             self.model = get_peft_model(self.model, lora).eval()
         self.trained = {name: x for name, x in self.model.named_parameters() if x.requires_grad}
-        self.formulas = Formulas(self.recipe, self.model, self.reference)
+        if teacher := self.recipe["model"].get("teacher"):
+            teacher = AutoModelForCausalLM.from_pretrained(teacher, attn_implementation="eager")
+            teacher.float().requires_grad_(False)
+        self.formulas = Formulas(self.recipe, self.model, self.reference, teacher)
         self.formula = formula or getattr(Formulas, self.method.replace("-", "_"), None)
         adam = {"betas": self.optim.get("adam_betas", (0.9, 0.999)), "eps": self.optim.get("adam_eps", 1e-8)}
         self.adamw, self.second = (
@@ -64,7 +67,7 @@ class Replay:
         share = self.loss.get("keep_tied", 1)
         draws = np.random.default_rng([self.recipe["seed"], 7, step]).random(len(groups))
         for group, draw in zip(groups, draws, strict=True):
-            if group[0]["stream"] == "problems" and len({row["reward"] for row in group}) == 1:
+            if group[0]["stream"] == "problems" and len(set(map(self.formulas.penalised, group))) == 1:
                 for row in group:
                     row["weight"] = float(draw < share) / share
         for update in range(self.optim["updates_per_step"]):

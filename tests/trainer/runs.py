@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import cached_property
 from multiprocessing.connection import wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,11 +16,13 @@ from tempfile import TemporaryDirectory
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import AutoTokenizer
 
 from fest_fast.cli import main
 from fest_fast.methods.refusals import READ_BY
 from fest_fast.methods.registry import METHODS
 from tests.forks import ENVIRONMENT, fork
+from tests.tiny import tiny_model
 
 RECIPE = """
 steps = 3
@@ -158,8 +161,17 @@ class Workshop:
         self.held_out = folder / "held-out/data.jsonl"  # as many others, for eval.files
         self.held_out.parent.mkdir(exist_ok=True)
         self.held_out.write_text((folder / "data.jsonl").read_text().replace('"say', '"so'))
-        self.folder, self.recipe = folder, folder / "recipe.toml"
+        self.folder, self.recipe, self.model = folder, folder / "recipe.toml", model
         self.recipe.write_text(RECIPE.format(folder=folder, model=model))
+
+    @cached_property
+    def teacher(self):
+        """Of another family and shape, with a head that is padded less than the policy's."""
+        folder, tokenizer = self.folder / "teacher", AutoTokenizer.from_pretrained(self.model)
+        sizes = {"hidden_size": 48, "num_hidden_layers": 1, "vocab_size": len(tokenizer) + 1}
+        for part in (tiny_model("qwen3", **sizes), tokenizer):
+            part.save_pretrained(folder)
+        return folder
 
     def arguments(self, *flags, out="run"):
         """Each of `flags` may hold several words. Coefficients of other methods are left out."""
@@ -168,6 +180,8 @@ class Workshop:
         for key, readers in READ_BY.items():
             if method and not issubclass(method, readers):
                 line = re.sub(rf"--{key}( [^-\s]\S*)+", "", line)
+        if method and method.uses_teacher and "--model.teacher" not in line:
+            line += f" --model.teacher {self.teacher} --loss.demo_coef 0.4"
         words = line.split()
         return ["train", str(self.recipe), "--out", str(self.folder / out), *words]
 

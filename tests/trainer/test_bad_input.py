@@ -62,7 +62,7 @@ def test_a_bad_recipe(workshop, capsys, text, cause):
 
 def test_a_missing_recipe_lists_ours(capsys):
     assert main(["train", "absent.toml"]) == 2
-    assert "gspo, paper, quickstart), nor a method's name (fest-grpo, fest-dpo, " in capsys.readouterr().err
+    assert "paper, quickstart), nor a method's name (fest-grpo, fest-dpo, " in capsys.readouterr().err
 
 
 def test_a_file_with_no_demos_serves_grpo_alone(workshop, capsys):

@@ -103,7 +103,7 @@ def test_a_method_with_no_problems_reads_none(workshop, method):
     assert (json_lines(run / "metrics.jsonl")[0]["reward"] is None) == (method == "sft")
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "distill"])
 def test_the_paper_recipe_gives_the_papers_run_of_each_method(method):
     recipe = load_recipe("paper", ["--method", method])
     decays = method.startswith("fest") or method == "spin"

@@ -37,6 +37,19 @@ def model_of_shape(folder, width, mlp, layers, heads, key_heads):
     return f"--model.path={folder}"
 
 
+def test_a_teachers_memory_and_pass_are_counted(capsys, tmp_path):
+    teacher = model_of_shape(tmp_path, 3584, 18944, 28, 28, 4).replace("path=", "teacher=", 1)
+    shown = plan(capsys, "--method=distill", teacher)
+    assert re.search(r"always +teacher +14\.2\n", shown)  # 7.6B parameters in bf16
+    hours = {part: float(re.search(rf"{part} +([\d.]+)", shown)[1]) for part in ("pass", "and attention")}
+    assert (
+        1 < hours["pass"] / hours["and attention"] < 2
+    )  # five times the size, at under a third of the passes
+    assert re.search(
+        "on the host +teacher", plan(capsys, "--method=distill", teacher, "--optim.offload_reference=true")
+    )
+
+
 @pytest.mark.parametrize("device", ["gh200", "h100", "h200"])
 def test_the_papers_recipe_fits_with_nothing_offloaded_or_recomputed(capsys, device):
     text = plan(capsys, "--device", device, "--mean-tokens", 2500)

@@ -114,4 +114,4 @@ def test_every_experiment_in_the_manual_is_a_recipe_with_a_folder_of_its_own():
                 name, *flags = re.sub(r"\$\w", value, command[1]).split()
                 folders.append(load_recipe(name, flags).out)
     assert len(set(folders)) == len(folders)
-    assert {f"runs/{method}" for method in METHODS} < set(folders)
+    assert {f"runs/{method}" for method in METHODS if method != "distill"} < set(folders)

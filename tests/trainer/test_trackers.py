@@ -24,7 +24,7 @@ def test_weights_and_biases_gets_one_run_across_a_resume(workshop):
     private = {f"WANDB_{kind}_DIR": str(workshop.folder / kind) for kind in ("CONFIG", "CACHE", "DATA")}
     for steps in (1, 2):
         result = workshop.launch(
-            f"--log.wandb trial --steps {steps}",
+            f"--log.wandb trial --log.wandb_name my-own-name --steps {steps}",
             WANDB_MODE="offline",
             WANDB_ERROR_REPORTING="false",
             **private,
@@ -35,6 +35,7 @@ def test_weights_and_biases_gets_one_run_across_a_resume(workshop):
     assert [path.name for path in logs] == [f"run-{(run / 'wandb-id').read_text()}.wandb"] * 2
     for path, line in zip(logs, json_lines(run / "metrics.jsonl"), strict=True):
         assert json.dumps(line["problems/entropy"]).encode() in path.read_bytes()
+        assert path.read_bytes().count(b"my-own-name") > 1  # the run's name, and in its config
 
 
 def test_a_missing_tracker_is_named_before_any_work(workshop, capsys, monkeypatch):
