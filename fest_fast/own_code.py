@@ -1,13 +1,16 @@
-"""Finds the code that "package.module:name" or "file.py:name" stands for, without running any."""
+"""Finds the code that "package.module:name" or "file.py:name" stands for."""
 
 import hashlib
 import inspect
 import os
+import pkgutil
 import sys
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
+from .errors import InputError, first_line
 from .recipe.schema import PLUS, Named
 
 
@@ -28,6 +31,20 @@ def locate_code(names: str) -> str:
     """As a run records them: meaning the same from any folder."""
     each = (f"{file_of(x)}:{x.rpartition(':')[2]}" if file_of(x) else x for x in names.split(PLUS))
     return names if isinstance(names, Named) else PLUS.join(each)
+
+
+def imported(name: str, what: str) -> Any:
+    """The object itself, or else from Python's path or the current folder. All else here runs no code."""
+    if isinstance(name, Named):
+        return name.value
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        way = ". Pass it from the program that has it" * (name.startswith("__main__:") or "<" in name)
+        raise InputError(f"{what} {name!r} cannot be loaded: {cause}{way}") from None
 
 
 def module_files(name: str) -> list[Path]:

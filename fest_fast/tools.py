@@ -1,13 +1,10 @@
 """The functions that a policy may call, and what it is told of them."""
 
-import pkgutil
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from .errors import InputError, first_line
-from .recipe.schema import Named
+from .own_code import imported
 from .sandbox import Limits, require_sandbox, run_python
 
 Tools = Mapping[str, Callable[..., Any]]  # by the name that the model sees
@@ -28,7 +25,9 @@ def load_tools(names: Sequence[str]) -> dict[str, Callable[..., Any]]:
     """Those of `rollout.tools`."""
     tools: dict[str, Callable[..., Any]] = {}
     for name in names:
-        function = _find(name)
+        if name != "python" and ":" not in name:
+            raise InputError(f'rollout.tools has {name!r}: a tool is "python", or "package.module:function"')
+        function = python if name == "python" else imported(name, "rollout.tools:")
         try:
             shown = tool_schema(function)["function"]["name"]
         except Exception as error:  # type hints are the user's code, and are evaluated here
@@ -48,18 +47,3 @@ def tool_schema(function: Callable[..., Any]) -> dict[str, Any]:
     from transformers.utils import get_json_schema  # here, since reading a file needs nothing but Python
 
     return get_json_schema(function)
-
-
-def _find(name: str) -> Any:
-    if isinstance(name, Named):
-        return name.value
-    if name == "python":
-        return python
-    if ":" not in name:
-        raise InputError(f'rollout.tools has {name!r}: a tool is "python", or "package.module:function"')
-    if (here := str(Path.cwd())) not in sys.path:  # as for a reward function
-        sys.path.append(here)
-    try:
-        return pkgutil.resolve_name(name)
-    except Exception as error:
-        raise InputError(f"rollout.tools: cannot import {name}: {first_line(error)}") from None

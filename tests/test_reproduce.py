@@ -1,11 +1,13 @@
 """The miniature reproduction: its task, a shrunken run of it, and its page."""
 
 import json
+import re
 import time
 from dataclasses import replace
 
 import psutil
 import pytest
+import torch
 
 from fest_fast.errors import RunError
 from fest_fast.methods import recipes
@@ -15,7 +17,12 @@ from reproduce import jobs
 from reproduce.__main__ import PAGE, SAVED, main, saved_page
 from reproduce.base_model import corpus
 from reproduce.design import ARMS, Design, grid, settings
+from reproduce.equal_cost import __main__ as equal_cost
+from reproduce.equal_cost import lookup
+from reproduce.equal_cost.protocol import ARMS as EQUAL_COST_ARMS
+from reproduce.equal_cost.protocol import TASKS, Protocol
 from reproduce.task import MODULUS, is_step_by_step
+from reproduce.variance import moments
 from reproduce.workspace import Workspace, read_lines
 from tests.tiny import load_recipe
 from tests.trainer.runs import forked
@@ -137,3 +144,46 @@ def test_a_shrunken_experiment_tunes_runs_and_resumes(tmp_path, capsys):
     assert again["fest-grpo"] == results["arms"]["fest-grpo"]  # with their CPU times, so they were not redone
     assert again["grpo"]["seeds"][1]["avg"] == results["arms"]["grpo"]["seeds"][1]["avg"]
     assert (tmp_path / "grpo/seed-2/job.json").exists()
+
+
+def test_a_lookups_demo_is_right_and_its_answer_must_end_the_response():
+    for row in lookup.problems("training", 50):
+        owner = row["problem"].split()[-1][0]
+        thing = re.search(rf"{owner} has a (\w+)", row["problem"])[1]
+        assert re.search(rf"he {thing} is (\d)", row["problem"])[1] == row["answer"]
+        assert lookup.reward(row["demo"], row["answer"], cut_off=False)
+    assert not lookup.reward("it is 3", "3", cut_off=True) and not lookup.reward("3 or 4", "3", cut_off=False)
+
+
+def test_the_evidence_is_of_the_protocol_and_its_page_matches():
+    protocol, saved = Protocol(), json.loads((SAVED / "equal-cost.json").read_text())["tasks"]
+    for name, task in protocol.tasks.items():
+        assert list(saved[name]["arms"]) == list(protocol.arms) and protocol.tuning_seed not in task.seeds
+        for arm in saved[name]["arms"].values():
+            assert arm["rate"] == task.rates[arm["tried"].index(max(arm["tried"]))]
+            assert [curve[-1]["tokens"] >= task.tokens for curve in arm["curves"]] == [True] * len(task.seeds)
+    assert "| `fest-overnight` |" in equal_cost.saved_page() == equal_cost.PAGE.read_text()
+
+
+def test_the_moments_of_gradients_are_unbiased():
+    torch.manual_seed(0)
+    found = moments(0.5 + 2 * torch.randn(400, 100))
+    assert found["variance"] == pytest.approx(400, rel=0.03)
+    assert found["standard_error"] == pytest.approx((4 * 25 * 4 / 400) ** 0.5, rel=0.2)
+    assert abs(found["squared_mean"] - 25) < 3 * found["standard_error"]
+
+
+@pytest.mark.slow
+def test_a_shrunken_comparison_stops_each_arm_at_its_budget(tmp_path, capsys):
+    chains = replace(TASKS["chains"], tokens=3500, rates=(7e-4,), evaluate_every=2, seeds=(1, 2))
+    arms = {name: EQUAL_COST_ARMS[name] for name in ("grpo", "sft-then-grpo", "fest-grpo")}
+    assert (
+        equal_cost.main(["--out", str(tmp_path), "--workers", "1"], Protocol({"chains": chains}, arms, 3, 4))
+        == 0
+    )
+    results = json.loads((tmp_path / "equal-cost.json").read_text())["tasks"]["chains"]["arms"]
+    assert all(
+        3500 <= curve[-1]["tokens"] < 3500 + 2704 for arm in results.values() for curve in arm["curves"]
+    )
+    assert results["sft-then-grpo"]["curves"][0][1]["tokens"] == 20 * 16 * 9  # SFT's demos count
+    assert "| `sft-then-grpo` |" in capsys.readouterr().out

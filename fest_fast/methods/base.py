@@ -95,9 +95,10 @@ class Method:
 
     def shaped_rewards(self, group: Group) -> list[float]:
         """What the advantages are made of: each reward, less any length penalty."""
-        last = self.recipe.loss.overlong_tokens
-        free = self.recipe.rollout.max_tokens - last
-        return [x.reward - (max(x.token_count - free, 0) / last if last else 0) for x in group.rollouts]
+        last, limit = self.recipe.loss.overlong_tokens, self.recipe.rollout.max_tokens
+        # A loop that was cut early has met its limit, and must not do better than a long answer.
+        over = (last if x.cut_off else max(x.token_count + last - limit, 0) for x in group.rollouts)
+        return [x.reward - (n / last if last else 0) for x, n in zip(group.rollouts, over, strict=True)]
 
     def imitate(self, weights: Mapping[Trace, float]) -> None:
         """The sum over demos of weight * NLL."""

@@ -1,12 +1,9 @@
 """Finds a method by name: one of ours, or "package.module:name"."""
 
-import pkgutil
 import re
-import sys
-from pathlib import Path
-from typing import Any
 
-from ..errors import InputError, first_line
+from ..errors import InputError
+from ..own_code import imported
 from ..recipe.schema import Named
 from ..recipe.values import kind_of
 from .base import DEMO_ROLLOUTS, Method
@@ -47,24 +44,14 @@ METHODS: dict[str, type[Method]] = {
 def find_method(name: str) -> type[Method]:
     if name in METHODS:
         return METHODS[name]
-    method = name.value if isinstance(name, Named) else _imported(name)
-    if fault := _fault(method):
-        raise InputError(f"the method {name!r} {fault}")
-    return method
-
-
-def _imported(name: str) -> Any:
-    if not re.fullmatch(r"[\w.]+:\w+", name):
+    if not (isinstance(name, Named) or re.fullmatch(r"[\w.]+:\w+", name)):
         raise InputError(
             f'there is no method {name!r}; the methods are {", ".join(METHODS)}, or "package.module:name"'
         )
-    if (here := str(Path.cwd())) not in sys.path:  # as for a reward function
-        sys.path.append(here)
-    try:
-        return pkgutil.resolve_name(name)
-    except Exception as error:
-        cause = f"{type(error).__name__}: {first_line(error)}"
-        raise InputError(f"the method {name!r} cannot be loaded: {cause}") from None
+    method = imported(name, "the method")
+    if fault := _fault(method):
+        raise InputError(f"the method {name!r} {fault}")
+    return method
 
 
 def _fault(method: object) -> str | None:

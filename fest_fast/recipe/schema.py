@@ -244,3 +244,4 @@ SETTINGS = {
     for each in (fields(top.type) if is_dataclass(top.type) else [top])
 }
 FREE = {key for key, each in SETTINGS.items() if each.metadata["free"]}
+TO_SUIT_THE_MACHINE = {key for key in FREE if Recipe().values()[key] == "auto"}

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, PositiveInt
 
 from ..errors import InputError
 from ..recipe.files import set_by_hand
-from ..recipe.schema import SETTINGS, Recipe
+from ..recipe.schema import TO_SUIT_THE_MACHINE
 from ..recipe.values import as_toml
 from ..redaction import without_home
 from ..run.health import Health
@@ -21,9 +21,6 @@ from ..run.migrations import stored_settings
 from .evaluations import Evaluation, read_evaluation
 from .files import Record, reading, records
 from .seeds import costs
-
-# What "auto" chooses to suit a machine may differ between two seeds.
-_FITTED = {key for key, x in Recipe().values().items() if x == "auto" and SETTINGS[key].metadata["free"]}
 
 
 class Step(Record):
@@ -165,7 +162,7 @@ def _read_run(number: int, name: str, folder: Path, axis: str) -> Run:
     stored = stored_settings(recipe := folder / "recipe.toml")
     settings = {key: without_home(as_toml(value)) for key, value in stored.items()}
     with reading(recipe):
-        aside = {"seed", "out"} | _FITTED - set_by_hand(recipe.read_text(encoding="utf-8-sig"))
+        aside = {"seed", "out"} | TO_SUIT_THE_MACHINE - set_by_hand(recipe.read_text(encoding="utf-8-sig"))
     shared = (
         x for x in settings.items() if x[0] not in aside and not x[0].startswith(("log.", "checkpoint."))
     )

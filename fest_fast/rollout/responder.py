@@ -4,8 +4,6 @@ import asyncio
 import inspect
 import os
 import pickle
-import pkgutil
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,8 +14,8 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from ..data.tokens import Codec
-from ..errors import InputError, first_line
-from ..own_code import code_digest
+from ..errors import InputError
+from ..own_code import code_digest, imported
 from ..recipe.schema import Named, RolloutSettings
 from ..records import Dialogue
 from ..redaction import without_keys
@@ -131,15 +129,7 @@ class Responder:
 
 
 def _environment(name: str) -> Callable[[dict[str, Any]], Any]:
-    if os.getcwd() not in sys.path:  # as for a tool
-        sys.path.append(os.getcwd())
-    try:
-        found = name.value if isinstance(name, Named) else pkgutil.resolve_name(name)
-    except Exception as error:
-        raise InputError(
-            f"rollout.environment: cannot import {name} ({first_line(error)}). It must be "
-            '"package.module:Class", or be passed as `environment` by the program that has it'
-        ) from None
+    found = imported(name, "rollout.environment:")
     if not callable(getattr(getattr(found, "func", found), "step", None)):  # a partial has its class there
         raise InputError(f"rollout.environment: {name} must be a class with a method step(self, response)")
     try:

@@ -29,6 +29,7 @@ _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 
 class TransformersEngine:
     width, logprobs_are_free, asleep_bytes = 1, True, 0
+    _room: int  # for the batch and the kept caches, in tokens: what a full batch may take
 
     def __init__(self, model: Any, gathered: Callable[[], Any] = nullcontext) -> None:
         """A sharded model has its weights only inside `gathered()`."""
@@ -71,7 +72,7 @@ class TransformersEngine:
         self._rows: list[Request] = []  # of the batch, with those that have ended and cannot leave
         self._batch: DecodingBatch | None = None
         self._pasts: dict[str, Past] = {}  # of the conversations that are between two turns, oldest first
-        self._room = 0  # for those and the batch, in tokens: what a full batch may take
+        self._room = 0
 
     def _run_last_tokens(self) -> None:
         """Only now, since the rows that the last step ended need not run theirs."""

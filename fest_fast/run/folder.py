@@ -17,7 +17,7 @@ from typing import Any
 from ..errors import InputError
 from ..own_code import each_name, module_files
 from ..recipe.files import checked, recipe_text, set_by_hand
-from ..recipe.schema import FREE, Named, Recipe
+from ..recipe.schema import FREE, TO_SUIT_THE_MACHINE, Named, Recipe
 from ..recipe.values import as_toml
 from .atomic import discard, explaining_failure, tidy, writing
 from .lock import locked
@@ -25,7 +25,6 @@ from .migrations import first_day, stored_settings
 
 BEST_RECORD = "best.json"
 _MODEL = re.compile(r"(final|best)(?:-(\d+))?")  # an earlier one has its step
-_TO_SUIT_THE_MACHINE = {key for key in FREE if Recipe().values()[key] == "auto"}
 
 
 class RunFolder:
@@ -77,7 +76,7 @@ class RunFolder:
         if not self.has_begun():
             return {}
         settings = self.settings()
-        anew = _TO_SUIT_THE_MACHINE - set_by_hand(self._recipe.read_text(encoding="utf-8-sig"))
+        anew = TO_SUIT_THE_MACHINE - set_by_hand(self._recipe.read_text(encoding="utf-8-sig"))
         self.require_no_code_of_its_own({key: x for key, x in settings.items() if key not in named})
         if settings.get("data.demos") == settings.get("data.problems"):  # so they move together
             anew.add("data.demos")
@@ -184,7 +183,7 @@ class RunFolder:
 
         `asked` is the recipe with each "auto" still in it.
         """
-        by_hand = _TO_SUIT_THE_MACHINE - {key for key, value in asked.values().items() if value == "auto"}
+        by_hand = TO_SUIT_THE_MACHINE - {key for key, value in asked.values().items() if value == "auto"}
         if os.path.isdir(recipe.model.path):  # so that it is found from any folder
             recipe = recipe.changed({"model.path": os.path.abspath(recipe.model.path)})
         text = recipe_text(recipe, by_hand)

@@ -140,7 +140,7 @@ class Formulas:
 
     def penalised(self, row):
         last, limit = self.loss.get("overlong_tokens"), self.recipe["rollout"]["max_tokens"]
-        n = len(own_places(row, "response"))
+        n = limit if row.get("cut_off") else len(own_places(row, "response"))
         return row["reward"] - (n - (limit - last)) / last if last and n > limit - last else row["reward"]
 
     def centred(self, groups):

@@ -5,7 +5,9 @@ from random import Random
 
 import pytest
 
+from fest_fast.methods import Method
 from fest_fast.recipe.schema import RolloutSettings
+from fest_fast.records import Group, Prompt, Rollout, Verdict
 from fest_fast.rollout.loop import GroupRequest
 from fest_fast.rollout.repetition import Repetition
 from fest_fast.rollout.transformers_engine import ROUNDS_PER_LOOK, TransformersEngine
@@ -101,3 +103,11 @@ def test_a_run_counts_its_loops_as_cut_off_and_an_evaluation_cuts_none(workshop,
     assert metrics["tokens"] == sum(len(row["response_ids"]) for row in rows)
     lengths = {json.loads(x)["tokens"] for x in (run / "evals/1/responses.jsonl").read_text().splitlines()}
     assert 330 in lengths and not lengths & {256, 320}
+
+
+def test_a_loop_that_is_cut_gets_the_whole_length_penalty():
+    recipe = load_recipe("grpo", ["--rollout.max_tokens=1000", "--loss.overlong_tokens=200"])
+    wrong = Verdict(False, "native", 0.0)
+    ends = [(256, True), (256, False), (900, False), (1000, True)]
+    group = Group(Prompt([1], ""), [Rollout([1], [7] * n, cut_off=cut, verdict=wrong) for n, cut in ends])
+    assert Method(recipe, None, ()).shaped_rewards(group) == [-1, 0, -0.5, -1]

@@ -286,7 +286,7 @@ def test_code_inside_a_run_is_not_imported(whole, tmp_path, monkeypatch, key):
         ("--rollout.max_turns 2", "needs rollout.environment or rollout.tools"),
         ("--rollout.timeout 2", "needs rollout.environment or rollout.tools"),
         ("--rollout.tools tests.agents:double --rollout.max_turns 1", "no tool would ever run"),
-        ("--rollout.environment tests.agents:Gaem", "cannot import tests.agents:Gaem"),
+        ("--rollout.environment tests.agents:Gaem", "'tests.agents:Gaem' cannot be loaded"),
         ("--rollout.environment tests.agents:double", "must be a class with a method step"),
         ("--rollout.environment examples.environments.adapters:Tank", "must be a class with a method step"),
         (
