@@ -23,7 +23,10 @@ def without_message(reason: str) -> str:
 
 def secrets_in(url: str) -> list[str]:
     """Each part of it that may be a key, as it is written and as a server may echo it."""
-    parts = urlsplit(url)
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return [url]
     login = [parts.username or "", parts.password or ""]
     found = [*login, *(pair.split("=", 1)[-1] for pair in parts.query.split("&"))]
     found += [name for name in parts.path.split("/") if len(name) >= 16]

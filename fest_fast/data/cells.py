@@ -5,7 +5,7 @@ import json
 import re
 import warnings
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from ..errors import InputError, first_line
 from ..escapes import as_typed
@@ -14,6 +14,7 @@ from .conversations import Conversation, Transcript
 from .rows import quoted
 
 DIALOGUES = ["messages", "conversations"]  # the columns that hold both a problem and its demo
+AnsweredBy = Literal["nobody", "tools", "an environment"]  # who replies to the turns of a rollout
 _WRITTEN_LIST = re.compile(r"""\[\s*(['"]).*['"]\s*\]""", re.DOTALL)
 _WRITTEN_OBJECT = re.compile(
     r"""(\[\s*)?\{\s*['"](role|content|from|value|ground_truth|style|text|label|A)['"]\s*:"""
@@ -26,12 +27,12 @@ def is_missing(value: Any) -> bool:
     return value is None or value != value  # pandas writes a missing value as NaN
 
 
-def read_problem(cell: Any, column: str, many_turns: bool = False) -> Conversation:
+def read_problem(cell: Any, column: str, answered_by: AnsweredBy = "nobody") -> Conversation:
     """A dialogue that cannot be read costs its row. A prompt's chat refuses the file."""
     if not is_chat(cell):
         return Conversation.of(read_text(cell, "the problem"))
     chat = read_chat(cell)
-    problem = Conversation(chat[: _demo_start(chat, many_turns)]) if column in DIALOGUES else chat
+    problem = Conversation(chat[: _demo_start(chat, answered_by)]) if column in DIALOGUES else chat
     roles = [message.role for message in problem]
     if chat and not problem.fault and ("user" not in roles or roles[-1] not in ("user", "tool")):
         problem = problem.asking(problem.question, fault="with a prompt that ends on no question")
@@ -40,7 +41,7 @@ def read_problem(cell: Any, column: str, many_turns: bool = False) -> Conversati
     return problem if problem.question or problem.fault else Conversation()
 
 
-def read_demo(cell: Any, column: str, holds_the_problem: bool, many_turns: bool = False) -> str:
+def read_demo(cell: Any, column: str, holds_the_problem: bool, answered_by: AnsweredBy = "nobody") -> str:
     """In a column that `holds_the_problem` too, it is what `read_problem` leaves."""
     if column == "target" and type(cell) in (int, float):  # a number to reach, as in Countdown
         return ""
@@ -49,7 +50,7 @@ def read_demo(cell: Any, column: str, holds_the_problem: bool, many_turns: bool 
     if not is_chat(cell):
         return read_text(cell, "the demo")
     chat = read_chat(cell)
-    start = _demo_start(chat, many_turns or not holds_the_problem)
+    start = _demo_start(chat, answered_by if holds_the_problem else "an environment")
     end = max((n + 1 for n, message in enumerate(chat) if message.role == "assistant"), default=0)
     if chat and not end and column not in DIALOGUES:
         raise InputError("the demo has no assistant's message")
@@ -57,9 +58,11 @@ def read_demo(cell: Any, column: str, holds_the_problem: bool, many_turns: bool 
     return Transcript.of(Conversation(chat[start:end]), opening) if start < end else ""
 
 
-def _demo_start(chat: Conversation, many_turns: bool) -> int:
-    turns = [n for n, message in enumerate(chat) if message.role == "assistant"]
-    return next((n for n in turns if many_turns or n == len(chat) - 1), len(chat))
+def _demo_start(chat: Conversation, answered_by: AnsweredBy) -> int:
+    """At the first turn from which a rollout could go on to the chat's end, and so to its gold."""
+    questions = (n for n, x in enumerate(chat) if x.role == "user" and "<tool_response>" not in x.content)
+    first = {"nobody": len(chat) - 1, "tools": max(questions, default=0), "an environment": 0}[answered_by]
+    return next((n for n, x in enumerate(chat) if n >= first and x.role == "assistant"), len(chat))
 
 
 def table_cell(text: str) -> Any:

@@ -38,7 +38,7 @@ def whole_problems(table: Table) -> list[Conversation]:
         table.found["problem"] = list(dict.fromkeys(table.in_format))
         problems = table.each(lambda row: _required(table, _formatted(table, row, {})))
     else:
-        read = partial(read_problem, many_turns=table.many_turns)
+        read = partial(read_problem, answered_by=table.answered_by)
         problems = table.column("problem", read, Conversation())
         table.each(lambda _, problem: _required(table, problem), problems)
         table.note_rivals("problem", read)
@@ -208,7 +208,7 @@ def _part(table: Table, row: Row, name: str) -> Conversation:
     """A cell as a part of a problem. Unless it is text or a chat, it is written as JSON."""
     cell = table.cell(row, name)
     if isinstance(cell, str) or (is_chat(cell) and any(x.keys() & {"role", "from"} for x in cell)):
-        return read_problem(cell, name, table.many_turns)
+        return read_problem(cell, name, table.answered_by)
     return Conversation.of("" if cell is None else json.dumps(cell, ensure_ascii=False, default=str))
 
 

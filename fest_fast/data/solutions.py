@@ -65,7 +65,7 @@ def _given_demos(table: Table) -> list[str]:
     def demo_in(cell: Any, name: str) -> str:
         holds_the_problem = name in table.found["problem"]
         try:
-            return read_demo(cell, name, holds_the_problem, table.many_turns)
+            return read_demo(cell, name, holds_the_problem, table.answered_by)
         except InputError:
             if name in table.names["demo"].sure:
                 raise

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ..errors import InputError
 from ..escapes import as_typed
 from ..recipe.schema import DataSettings, RolloutSettings
-from .cells import is_missing, table_cell, written_list
+from .cells import AnsweredBy, is_missing, table_cell, written_list
 from .options import gather_options
 from .rows import Row, bad_row, column_name
 from .shapes import AFTER, BEFORE, MARK, MUST_AGREE, OTHER_GOLD, SYSTEM, columns_in, names_by_part
@@ -30,7 +30,8 @@ class Table:
     ) -> None:
         self.name, self.settings, self.with_rows = name, settings, with_rows
         self._has_environment = bool(rollout and rollout.environment)
-        self.many_turns = self._has_environment or bool(rollout and rollout.tools)
+        by_tools: AnsweredBy = "tools" if rollout and rollout.tools else "nobody"
+        self.answered_by: AnsweredBy = "an environment" if self._has_environment else by_tools
         self.names, self.in_format = names_by_part(settings), columns_in(settings.problem_format)
         known = [name for part in ("problem", "answer", "demo") for name in self.names[part].all]
         self.known = [key for name in known + self.in_format for key in (name, name.partition(".")[0])]
@@ -56,6 +57,8 @@ class Table:
         if not row.keys() <= self.headings.keys():
             self.headings |= {column_name(heading): heading.strip() for heading in cells}
         gather_options(row)
+        if {"dialogue", "response_mask"} <= row.keys():  # an evaluation's, whose response is one turn of that
+            row["response"] = row.pop("dialogue")
         _keep_right_traces(row, self.names["demo"].named)
         if len(self.rows) < _FIRST_ROWS:
             self.first_rows.append(row)

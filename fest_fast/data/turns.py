@@ -74,12 +74,12 @@ class Turns:
         text, reasoning, as_text = turn["content"], turn.get("reasoning_content"), thought(turn)
         if not reasoning and (inline := _THOUGHT.match(text)):
             text, reasoning, as_text = text[inline.end() :], inline[1].strip("\n"), inline[0]
-        bare = {key: x for key, x in turn.items() if key not in REASONING} | {"content": text}
+        kept = text.replace("</think>", f"{_MARK}t")  # some templates drop all before one
+        bare = {key: x for key, x in turn.items() if key not in REASONING} | {"content": kept}
 
         def write(message: dict[str, Any]) -> str:
-            return self._after_mark([*before, message], False).removesuffix(
-                self._ending("tool_calls" in turn)[1]
-            )
+            written = self._after_mark([*before, message], False).replace(f"{_MARK}t", "</think>")
+            return written.removesuffix(self._ending("tool_calls" in turn)[1])
 
         # Some templates open a turn with more than they write in a finished one.
         opening = self._after_mark(before, True).removesuffix(think)

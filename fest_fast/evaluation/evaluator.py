@@ -16,6 +16,7 @@ from .suite import Problem, Suite
 from .task import Task
 
 _VLLM_PIECE = 4096  # responses: each call ends by waiting for its longest, so calls should be few
+_FEWEST_JUDGED = 16  # problems, before failures are put down to the environment and not to their rows
 _EVALUATION = 1  # keeps these seeds apart from training's
 
 
@@ -37,6 +38,7 @@ class Evaluator:
         responses = _VLLM_PIECE if sampling.engine == "vllm" else sampling.batch_size
         piece = max(responses // sampling.group_size, 1) * ranks.count
         reasons: list[str] = []  # why each rollout's environment failed, if it did
+        unstored: Rows = []  # while most have failed, so that a retry is afresh
         for start in range(ranks.on_first(partial(folder.begin, problems, piece)), len(problems), piece):
             progress(start)
             seed = engine_seed(self.suite.about["seed"], start, ranks.rank, _EVALUATION)
@@ -44,10 +46,13 @@ class Evaluator:
             answer = partial(self._answer, loop, asked[ranks.rank :: ranks.count], seed)
             shares, failed = zip(*ranks.gather(stop.unless_asked(answer)), strict=True)
             reasons += chain(*failed)
-            if message := environment_failure(reasons, 0.5):  # and they are not stored, so a retry is afresh
-                ranks.leave_together(RunError(message))
             groups = [shares[place % ranks.count][place // ranks.count] for place in range(len(asked))]
-            ranks.on_first(partial(folder.append, [row for group in groups for row in group]))
+            unstored += (row for group in groups for row in group)
+            if not (message := environment_failure(reasons, 0.5)):
+                ranks.on_first(partial(folder.append, unstored))
+                unstored = []
+            elif len(reasons) >= _FEWEST_JUDGED * sampling.group_size or start + piece >= len(problems):
+                ranks.leave_together(RunError(message))
         progress(len(problems))
         return ranks.on_first(folder.finish)
 

@@ -1,7 +1,7 @@
 """The one loop above an engine, for training and evaluation: it makes groups, and ends their turns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ from .repetition import STRIDE, Repetition
 from .replies import Replies
 from .responder import Episode, Reply, Responder
 from .threads import start
+
+_CLOSING_SECONDS = 5  # a checkpoint may be waiting
 
 
 class GroupRequest(NamedTuple):
@@ -111,11 +113,18 @@ class SamplingLoop:
                     unfinished[place] -= 1
                     if not unfinished[place] and place in own:
                         on_group(place - own.start, rollouts[place])
-            finally:
-                self._replies.drop()
+            except BaseException:
+                self._abandon([response.episode for group in groups for response in group])
+                raise
         # An engine's first rank reports them.
         self.counts = {} if self.ranks.rank % width else self.counts | self.engine.counts
         return rollouts[own.start : own.stop]
+
+    def _abandon(self, episodes: list[Episode | None]) -> None:
+        """An environment may hold a container or a process."""
+        self._replies.drop()
+        if responder := self.responder:
+            wait([start(responder.close(episode)) for episode in episodes if episode], _CLOSING_SECONDS)
 
     def _group(self, asked: GroupRequest, place: int, seed: int, size: int, is_own: bool) -> list[_Response]:
         group = []

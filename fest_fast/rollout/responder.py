@@ -7,7 +7,7 @@ import pickle
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from ..tools import python
 from ..verifier.advice import describe_error
 from ..verifier.grader import usual_workers
 from .calls import CallReader
-from .threads import Failed, call
+from .threads import Caller, Failed
 
 
 class Reply(NamedTuple):
@@ -38,6 +38,7 @@ class Episode:
     row: bytes
     dialogue: Dialogue
     environment: Any = None  # made when the first turn has ended
+    caller: Caller = field(default_factory=Caller)
 
 
 class Responder:
@@ -74,11 +75,15 @@ class Responder:
                 dialogue.environment = await self._call(episode, partial(_pickled, episode.environment))
         except Failed as failed:
             dialogue.failure = describe_error(failed.error, (os.path.dirname(__file__),))
-        if hasattr(episode.environment, "close"):
-            with suppress(Failed):  # the rollout is whole by now
-                await self._call(episode, episode.environment.close)
-        episode.environment = None
+        await self.close(episode)
         return Reply([], cut_off)
+
+    async def close(self, episode: Episode) -> None:
+        environment, episode.environment = episode.environment, None
+        if hasattr(environment, "close"):
+            with suppress(Failed):  # the rollout is whole by now, or given up
+                await self._call(episode, environment.close)
+        episode.caller.close()
 
     async def _messages(self, episode: Episode, before: list[int], turn: list[int]) -> list[dict[str, str]]:
         """An environment hears of the last turn too, since a reward may ask it how things ended."""
@@ -117,7 +122,7 @@ class Responder:
         async with self._cores if needs_a_core else self._slots:
             start = time.perf_counter()
             try:
-                return await call(function, self._settings.timeout)
+                return await episode.caller.call(function, self._settings.timeout)
             finally:
                 episode.dialogue.seconds += time.perf_counter() - start
 

@@ -21,6 +21,7 @@ from ..records import (
     Prompt,
     Rollout,
     Sampled,
+    Verdict,
     environment_failures,
     reward_metrics,
     rollouts_of,
@@ -74,20 +75,20 @@ class Sampler:
 
     def grade(self, step: int, groups: Sampled) -> Sampled:
         """With `resample`, new problems then take the places of those whose rewards are all equal."""
-        self._finish_grading()
+        verdicts = self._finish_grading([])
         problems, seen = list(groups["problems"]), list(groups["problems"])
         for attempt in range(self.settings.resample):
             if tied := [place for place, group in enumerate(problems) if group.tied]:
                 prompts = self.replacements.at(step)[len(seen) - len(problems) :][: len(tied)]
                 seed = engine_seed(self.seed, step, self.ranks.rank, _RESAMPLING + attempt)
                 seen += self._sample(prompts, seed, probe=False)
-                self._finish_grading()
+                verdicts = self._finish_grading(verdicts)
                 for place, group in zip(tied, seen[-len(tied) :], strict=True):
                     problems[place] = group
         if self.settings.resample:  # the reward of the groups that are kept would hide all progress
             self.meter.values |= reward_metrics(groups["problems"])
             self.meter.values["problems/resampled"] = len(seen) - len(problems)
-            graders = [rollout.verdict.decided_by for rollout in rollouts_of(seen + groups["demos"])]
+            graders = [verdict.decided_by for verdict in verdicts]
             for failure in ("timeout", "error"):  # a group that fails as a whole is tied, and so replaced
                 self.meter.values[f"verifier/{failure}"] = graders.count(failure)
             if self.loop.responder:
@@ -167,14 +168,15 @@ class Sampler:
         return [Group(p, [rollout(p, *each) for each in islice(pieces, size)]) for p in prompts]
 
     @timed("grade")
-    def _finish_grading(self) -> None:
+    def _finish_grading(self, earlier: list[Verdict]) -> list[Verdict]:
+        """All of the step's verdicts so far. They are judged together, since a round may be of one prompt."""
         self.stop.unless_asked(self.grading.wait)
         shares = [rollouts_of(groups) for groups in self._ungraded]
         graded = self.ranks.gather([(rollout.text, rollout.verdict) for rollout in shares[self.ranks.rank]])
         for rollout, (text, verdict) in zip(chain(*shares), chain(*graded), strict=True):
             rollout.text, rollout.verdict = text, verdict
         # Failures count as wrong answers, so a broken grader would otherwise train on zeros for days.
-        verdicts = [verdict for _, verdict in chain(*graded)]
+        verdicts = earlier + [verdict for _, verdict in chain(*graded)]
         if message := environment_failure(
             [x.reason * (x.decided_by == "environment") for x in verdicts], 0.5
         ):
@@ -183,3 +185,4 @@ class Sampler:
         if 2 * count > len(verdicts):
             message = f"grading failed for {count} of {len(verdicts)} responses, most often with: {reason}"
             self.ranks.leave_together(RunError(message))
+        return verdicts

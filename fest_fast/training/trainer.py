@@ -94,7 +94,7 @@ class Trainer:
     def _end_early(self, done: int) -> None:
         """As the last step would have: saved, and evaluated."""
         self.log.console.say(f"a callback has stopped the run after step {done}")
-        self._keep(done)
+        self._save_now(done)
         if self.evaluation.task.suite and not self.evaluation.is_due(done):
             self._evaluate(done)
 

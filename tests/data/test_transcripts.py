@@ -51,7 +51,8 @@ def marked(codec, trace):
 
 
 def laid_out(save, codec, row):
-    (example,) = read_source(save([row]), rollout=MANY if codec.has_many_turns else None).examples
+    rollout = MANY if codec.tools else RolloutSettings(environment="any:Game" * codec.has_many_turns)
+    (example,) = read_source(save([row]), rollout=rollout).examples
     return codec.demo_trace(example.problem, example.demo)
 
 
@@ -72,6 +73,28 @@ def test_every_form_is_read_as_one(save, row):
         call, answer, last = example.demo.turns.messages()
         assert [each["function"] for each in call["tool_calls"]] == [CALL["function"]]
         assert (call["content"], answer, last) == ("", result("52"), BOXED)
+
+
+def test_with_tools_alone_the_problem_ends_at_the_last_question(save):
+    more = [{"role": "user", "content": "Now add 3."}, {"role": "assistant", "content": r"\boxed{55}"}]
+    rows = [{"messages": CHAT + more, "answer": "55"}, {"messages": [*CHAT, more[0]], "answer": "55"}]
+    whole, unanswered = read_source(save(rows), rollout=MANY).examples
+    assert (whole.problem.question, whole.demo) == ("Now add 3.", r"\boxed{55}")
+    assert (unanswered.problem, unanswered.demo) == (whole.problem, "")
+
+
+def test_an_evaluations_conversation_is_a_demo_with_its_calls(save):
+    dialogue = [{"role": "assistant", "content": QWEN_CALL}, {"role": "tool", "content": "52"}, BOXED]
+    row = {"problem": ASKED["content"], "answer": "52", "response": BOXED["content"], "correct": True}
+    codec = family_codec("qwen2_5", [times])
+    trace = laid_out(save, codec, row | {"dialogue": dialogue, "response_mask": [1]})
+    assert marked(codec, trace) == f"⟦{QWEN_CALL}<|im_end|>⟧{QWEN_RESULT}⟦\\boxed{{52}}<|im_end|>⟧"
+
+
+def test_a_second_end_of_thinking_loses_no_text():
+    codec = family_codec("qwen3")
+    text = codec.decode(codec.demo_ids(QUESTION, "<think>a</think>x<think>b</think>y"))
+    assert text == "<think>\na\n</think>\n\nx<think>b</think>y<|im_end|>"
 
 
 def test_parquet_adds_no_keys_to_calls_or_tools(tmp_path):
@@ -222,7 +245,7 @@ def selection(grader, path, family, tools=(times,), **changes):
         ([*CHAT[:3], BOXED | {"content": ""}], "1 demos whose last turn is empty"),
         ([ASKED, BOXED | {"content": [{"type": "tool_use"}]}], "1 demos with a message that is not text"),
         ([ASKED | {"content": "\ud83d"}, BOXED], "1 rows with a message that has half of a surrogate"),
-        ([BOXED, ASKED, BOXED], "1 rows with a prompt that ends on no question"),
+        ([BOXED], "1 rows with a prompt that ends on no question"),
         ([ASKED, CALLED | {"tool_calls": [CALL] * 2}, *CHAT[2:]], "1 that cannot be written.*single tool"),
         ([*CHAT[:3], BOXED | {"content": r"\boxed{53}"}], "1 whose final answer is wrong"),
         ([ASKED, BOXED | {"weight": 0}], "1 with nothing to train on"),

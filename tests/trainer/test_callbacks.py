@@ -31,8 +31,9 @@ def test_callbacks_see_scores_add_numbers_and_stop_a_run_that_can_go_on(workshop
 
 
 def test_a_stopped_run_is_evaluated_as_at_its_last_step(workshop):
-    (line,) = train(workshop.recipe, flags_of(workshop), callbacks=[lambda metrics: True]).metrics
-    assert "eval/avg" in line
+    flags = flags_of(workshop, **{"checkpoint.every": 0})
+    (line,) = train(workshop.recipe, flags, callbacks=[lambda metrics: True]).metrics
+    assert "eval/avg" in line and (workshop.folder / "run/checkpoints/1").is_dir()
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,10 @@
 import json
 import runpy
 import shutil
+import sqlite3
 import sys
 import threading
+import zlib
 from itertools import groupby
 from statistics import fmean
 
@@ -14,8 +16,10 @@ from transformers import AutoTokenizer
 from examples.environments import adapters, guessing
 from fest_fast import InputError, RunError, evaluate, train
 from fest_fast.methods.registry import METHODS
+from fest_fast.redaction import without_keys
 from fest_fast.rollout.calls import CallReader
 from fest_fast.rollout.repetition import Repetition
+from fest_fast.rollout.transformers_engine import TransformersEngine
 from fest_fast.run.health import Health
 from tests import agents
 from tests.agents import call, save_agent, write_transcripts
@@ -183,6 +187,7 @@ def test_a_tools_error_shows_no_key(tmp_path, monkeypatch):
         """
         raise OSError("sk-0123456789 may not read https://me:hunter2hunter2@example.org/a?key=abcdefghij&n=3")
 
+    assert without_keys("no http://example.com\uff1a80/a") == "no [hidden]"  # which urlsplit refuses
     monkeypatch.setenv("SEARCH_API_KEY", "sk-0123456789")
     model = save_agent(tmp_path / "model", [call("obey", order="fail")])
     _, rows = small(model, tmp_path, {"rollout.max_turns": 2}, tools=[obey])
@@ -224,6 +229,46 @@ def test_a_failed_environment_costs_its_rollout(agent, tmp_path, capsys):
     for _ in range(2):  # and as it is graded again
         scores = evaluate(run.path, {"b": ROWS}, {"samples": 2})["benchmarks"]["b"]
         assert (scores["environment_failed"], scores["ungraded"], scores["avg"]) == (0.25, 0, 0.75)
+
+
+def test_one_bad_row_stops_neither_a_round_of_resampling_nor_an_evaluation(agent, tmp_path):
+    def reward(response, answer, messages):
+        return zlib.crc32(str(messages).encode()) % 1000 / 1000
+
+    flags = {"rollout.resample": 4, "seed": 3}  # which draws the bad row again, by itself
+    run, _ = small(agent, tmp_path, flags, environment=agents.Brittle, reward=reward)
+    assert run.metrics[0]["problems/resampled"] > 1
+    results = evaluate(run.path, {"b": ROWS[1:]}, {"samples": 4, "rollout.batch_size": 4})
+    assert results["benchmarks"]["b"]["environment_failed"] == pytest.approx(1 / 3)
+
+
+def test_an_environment_keeps_its_thread_and_is_closed_when_sampling_is_given_up(agent, tmp_path):
+    made, closed = [], []
+
+    class Database:
+        def __init__(self, row):
+            self.connection = sqlite3.connect(":memory:")
+            made.append(self)
+
+        def step(self, response):
+            return str(self.connection.execute("select 6 * 7").fetchone()[0])
+
+        def close(self):
+            self.connection.close()
+            closed.append(self)
+
+    _, rows = small(agent, tmp_path, {"rollout.max_turns": 3}, environment=Database)
+    assert set(said(rows, "user")) == {"42"} and len(closed) == len(made) == 16
+
+    def step(engine, real=TransformersEngine.step):
+        if len(made) > len(closed) == 16:
+            raise RunError("broken")
+        return real(engine)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(RunError, match="broken"):
+        patch.setattr(TransformersEngine, "step", step)
+        small(agent, tmp_path / "again", environment=Database)
+    assert len(closed) > 16
 
 
 def test_an_environment_that_mostly_fails_stops_the_run(agent, tmp_path):
