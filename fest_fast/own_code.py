@@ -44,6 +44,7 @@ def imported(name: str, what: str) -> Any:
     except Exception as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
         way = ". Pass it from the program that has it" * (name.startswith("__main__:") or "<" in name)
+        way += '. Only a reward is named by its file: write "package.module:name"' * bool(file_of(name))
         raise InputError(f"{what} {name!r} cannot be loaded: {cause}{way}") from None
 
 

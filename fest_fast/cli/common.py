@@ -15,7 +15,7 @@ _MOST_NEEDED = (
 
 def add_recipe(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "recipe", help="a TOML file, or one of ours: quickstart, paper, dapo, or a method's name"
+        "recipe", help="a TOML file, a method's name, or one of ours, such as quickstart, paper or overnight"
     )
     entries = {
         key: f"  --{key} {default}\n      {meaning}: {kind}"

@@ -12,6 +12,7 @@ from ..data.demos import can_grade
 from ..distributed.ranks import Ranks
 from ..errors import InputError, RunError
 from ..evaluation.request import Request
+from ..methods.refusals import OF_TURNS
 from ..model.loading import quiet_transformers
 from ..recipe.schema import NO_REWARD, Recipe
 from ..verifier.grader import Grader, resolve_grading
@@ -75,6 +76,7 @@ def _check(options: Namespace, flags: dict[str, Any], is_served: bool) -> None:
     if low := [name for name, x in given.items() if isinstance(x, int) and x < 1]:
         raise InputError(f"--{low[0]} must be 1 or more")
     idle: tuple[str, ...] = ("model.path",) if options.unsolved_by else ("eval.samples",)
+    idle += ("rollout.tools", "rollout.environment", *OF_TURNS)  # a demo is one turn
     idle += _OF_AN_ENGINE * (is_served and not options.unsolved_by)
     idle += _OF_ONE_MODEL * (is_served and not options.unsolved_by and "model.path" not in flags)
     idle += ("teacher-name", "key-env", "concurrency") * (not is_served)

@@ -47,6 +47,7 @@ def test_tools_are_known_by_the_name_that_the_model_sees(own_tools):
         (["own_tools:silent"], "silent must be a function.*no docstring"),
         (["own_tools:number"], "number must be a function"),
         (["own_tools:absent"], "'own_tools:absent' cannot be loaded"),
+        (["own_tools.py:search"], "Only a reward is named by its file"),
         (["search"], 'a tool is "python", or'),
         (["own_tools:search"] * 2, "two called search"),
     ],

@@ -226,6 +226,8 @@ def test_openais_variables_are_sent_only_when_named(demos, server, monkeypatch):
         ("", f"--count 1 --api-key {KEY}", "api_key"),
         ("", "--count 1 --samples 4", "--eval.samples does nothing"),
         ("", "--count 1 --engine vllm", "--rollout.engine does nothing"),
+        ("", "--count 1 --rollout.tools python", "--rollout.tools does nothing"),
+        ("", "--count 1 --rollout.environment a:B", "--rollout.environment does nothing"),
         ("", "--count 1 --optim.lr 1", "optim.lr has no effect"),
         ("", "--count 1 --concurency 2", "did you mean --concurrency?"),
         ("", "--count 1 --data.answer_column gold", "no such column"),

@@ -162,3 +162,11 @@ def test_a_golds_unit_and_order_and_a_prompt_that_opens_the_thinking_count(
 ):
     verify_file(write(tmp_path, {"problem": "Find it.", "response": response} | cells))
     assert printed(capsys)[0]["correct"] == correct
+
+
+def test_a_reward_gets_an_evaluations_whole_conversation(tmp_path, capsys):
+    turn = {"role": "assistant", "content": GOOD["response"]}
+    dialogue = [turn, {"role": "user", "content": "Sure?"}, turn]
+    row = GOOD | {"problem": "p", "dialogue": dialogue, "response_mask": [1]}
+    verify_file(write(tmp_path, row, GOOD), "tests.agents:by_turns")
+    assert [each["reward"] for each in printed(capsys)] == [2, 1]
