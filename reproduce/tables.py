@@ -17,7 +17,12 @@ def of_the_reproduction(results: Results, tuning: Results) -> dict[str, str]:
         "comparison": comparison(results),
         "base": _base(results["base"]),
         "terms": _terms(results),
-        "tuning": tuning_table(tuning),
+        "tuning": markdown(
+            [
+                ["", "chosen"],
+                *([f"`{name}`", _point(own["chosen"])] for name, own in tuning["methods"].items()),
+            ]
+        ),
     }
 
 

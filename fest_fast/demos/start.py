@@ -36,6 +36,8 @@ def make_demos(options: Namespace, flags: dict[str, Any]) -> None:
     with Ranks.joined() as ranks, ExitStack() as stack, quiet_transformers():
         request = Request.of(named or Recipe().model.path, [], flags, {})  # a run brings its own settings
         stored = request.snapshot.run.settings() if request.snapshot else {}
+        if options.unsolved_by and (stored.get("rollout.tools") or stored.get("rollout.environment")):
+            raise InputError(f"--unsolved-by samples one turn, and {named} was trained with many")
         limits = {key: stored[key] for key in _LIMITS if key in stored} | limits
         recipe = resolve_grading(request.recipe).changed(limits)
         if flags.get("eval.max_tokens", "auto") == "auto":

@@ -67,3 +67,9 @@ def test_a_broken_reward_does_not_make_problems_unsolved(demos, server, tiny_fol
         server.url, f"{flags} --reward.function broken:grade", status=1
     )
     assert not server.asked and not entries("screening")
+
+
+def test_a_student_with_tools_is_not_screened_without_them(demos, server, workshop):
+    recipe = workshop.train("--steps 1") / "recipe.toml"
+    recipe.write_text(recipe.read_text().replace("\ntools = []", '\ntools = ["python"]'))
+    assert "was trained with many" in demos(server.url, f"--unsolved-by {recipe.parent} --count 1", status=2)
