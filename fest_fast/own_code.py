@@ -33,6 +33,11 @@ def locate_code(names: str) -> str:
     return names if isinstance(names, Named) else PLUS.join(each)
 
 
+def portable(names: str) -> str:
+    """As rewards are compared and shown: a file may move, and its folders are nobody else's business."""
+    return PLUS.join(os.path.basename(name) if file_of(name) else name for name in names.split(PLUS))
+
+
 def imported(name: str, what: str) -> Any:
     """The object itself, or else from Python's path or the current folder. All else here runs no code."""
     if isinstance(name, Named):

@@ -13,7 +13,7 @@ from ..data.overlap import shared_problems
 from ..data.rows import quoted
 from ..data.stops import shortened_demos, up_to_stop
 from ..data.tokens import Codec
-from ..recipe.schema import Recipe
+from ..recipe.schema import NO_REWARD, Recipe
 from ..verifier.grader import Grader
 from .demo_check import check_demos, gold_and_ending
 
@@ -29,6 +29,7 @@ class Measured:
     demo_lengths: list[int]
     codec: Codec | None
     counts: list[str]
+    has_reward: bool
 
 
 def measure(reading: Reading, recipe: Recipe, codec: Codec | None, grader: Callable[[], Grader]) -> Measured:
@@ -68,7 +69,9 @@ def measure(reading: Reading, recipe: Recipe, codec: Codec | None, grader: Calla
         ]
     count = f"{len(examples):,} examples, {sum(bool(e.demo) for e in examples):,} with a demo; {left_out}"
     counts = [count, *reading.notes, *refused, *notes]
-    return Measured(examples, prompts, [n for n in demos if n], codec, counts)
+    return Measured(
+        examples, prompts, [n for n in demos if n], codec, counts, recipe.reward.function != NO_REWARD
+    )
 
 
 def report(
@@ -87,7 +90,8 @@ def report(
     yield from _section("Repeats", _repeats(examples))
     for name, others in evaluations.items():
         yield from _section(f"Overlap with {name}", _overlap(examples, others))
-    yield from _section("Verifier", check_demos([e for e in examples if e.demo], grader, measured.codec))
+    worked = [e for e in examples if e.demo and measured.has_reward]
+    yield from _section("Verifier", check_demos(worked, grader, measured.codec))
 
 
 def _section(title: str, lines: Sequence[str]) -> list[str]:

@@ -53,7 +53,7 @@ def _scores(snapshot: Snapshot) -> list[str]:
         _code(
             [", ".join(f"{key} = {as_toml(each[key])}" for key in _SAMPLING if key in each), "", *table(each)]
         )
-        for each in (results | {"grader": _without_folders(grader_of(results))} for results in found)
+        for each in (results | {"grader": grader_of(results)} for results in found)
     ]
 
 

@@ -14,6 +14,7 @@ from ..data.sources import source_name
 from ..data.tokens import Codec
 from ..errors import InputError
 from ..model.loading import position_limit, require_one_rope
+from ..own_code import portable
 from ..recipe.schema import Recipe, RolloutSettings
 from ..run.migrations import name_in_a_suite
 from .graders import todays_grader
@@ -119,7 +120,7 @@ def _asked(recipe: Recipe) -> dict[str, Any]:
         key.removeprefix("eval."): values[key]
         for key in ("eval.samples", "eval.temperature", "eval.max_tokens")
     }
-    asked |= {"reward": recipe.reward.function, "system_prompt": recipe.data.system_prompt}
+    asked |= {"reward": portable(recipe.reward.function), "system_prompt": recipe.data.system_prompt}
     asked |= {
         key.partition(".")[2]: values[key] for key, usual in _UNLESS_USUAL.items() if values[key] != usual
     }

@@ -25,7 +25,8 @@ class WithShapedDemos(Method):
     def joint_advantages(self, group: Group) -> list[float]:
         """n/(n+1) * A of each rollout, and last of the demo."""
         n, rewards = len(group.rollouts), self.shaped_rewards(group)
-        return [n / (n + 1) * a for a in advantages_of([*rewards, 1], self.recipe.loss.advantage)]
+        of_the_demo = max(1, self.recipe.reward.right_at, *rewards)  # on any scale, it is never pushed away
+        return [n / (n + 1) * a for a in advantages_of([*rewards, of_the_demo], self.recipe.loss.advantage)]
 
 
 class LUFFY(WithShapedDemos):

@@ -73,6 +73,8 @@ def adapters_base(path: str) -> str:
         if not (file := find_adapter_config_file(path)):
             return ""
         base = json.loads(Path(file).read_text(encoding="utf-8")).get("base_model_name_or_path")
+    if any(any(Path(path).glob(own)) for own in ("model*.safetensors", "pytorch_model*.bin")):
+        raise InputError(f"model.path: {path} holds a whole model and an adapter too: move one of them away")
     if not isinstance(base, str) or not base or Path(base).resolve() == Path(path).resolve():
         raise InputError(f"model.path: {file} names no base model: set its base_model_name_or_path")
     return base

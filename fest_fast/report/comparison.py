@@ -116,7 +116,11 @@ class Comparisons:
 
 def compare(groups: Sequence[SeedGroup], axis: str | None = None, cost: float | None = None) -> Comparisons:
     """With the first that was evaluated. Those that cannot be are then compared with each other."""
-    if axis and cost is None:  # the most that all have spent
+    # A run that was evaluated only at its end can be read at no cost but its own.
+    have_curves = not any(
+        len(x.evaluations) == 1 and x.evaluations[0].step for g in groups for x in g.runs if x.trained
+    )
+    if axis and cost is None and have_curves:  # the most that all have spent
         reached = [[each.cost or 0 for each in standings(group)] for group in groups if group.trained]
         cost = min(map(max, filter(None, reached)), default=None)
     result, left = Comparisons(axis or "steps", cost), {}

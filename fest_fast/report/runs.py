@@ -12,10 +12,12 @@ from typing import Any
 from pydantic import ConfigDict, PositiveInt
 
 from ..errors import InputError
+from ..own_code import portable
 from ..recipe.files import set_by_hand
 from ..recipe.schema import TO_SUIT_THE_MACHINE
 from ..recipe.values import as_toml
 from ..redaction import without_home
+from ..run.folder import RunFolder
 from ..run.health import Health
 from ..run.migrations import stored_settings
 from .evaluations import Evaluation, read_evaluation
@@ -160,6 +162,10 @@ def _read_run(number: int, name: str, folder: Path, axis: str) -> Run:
     finished = [path for path in begun if (path / "results.json").exists()]
     evaluations = sorted(map(read_evaluation, finished), key=lambda evaluation: evaluation.step or 0)
     stored = stored_settings(recipe := folder / "recipe.toml")
+    if "reward.function" in stored:
+        stored["reward.function"] = portable(str(stored["reward.function"]))
+    if checksum := RunFolder(folder).given_checksum():  # each seed has its own copy
+        stored["model.path"] = f"in memory, with the checksum {checksum}"
     settings = {key: without_home(as_toml(value)) for key, value in stored.items()}
     with reading(recipe):
         aside = {"seed", "out"} | TO_SUIT_THE_MACHINE - set_by_hand(recipe.read_text(encoding="utf-8-sig"))

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from ..recipe.schema import NO_REWARD
 from .files import Record, records
 from .runs import Run
 
@@ -33,6 +34,10 @@ class Rollout(Record):
     parts: dict[str, float] = Field(default_factory=dict)
     cut_off: bool = False
     messages: list[Message] = Field(default_factory=list)  # all that follows the prompt, in a conversation
+
+
+class Ungraded(Rollout):
+    reward: float | None = Field(None, alias="no such key")
 
 
 class Response(Rollout):
@@ -60,8 +65,9 @@ def sample_groups(run: Run) -> dict[str, list[Group]]:
     files = {int(name[1]): run.folder / "rollouts" / name[0] for name in named if name}
     steps = sorted(files)
     right_at = float(run.settings.get("reward.right_at", 1))
+    kind = Ungraded if run.settings.get("reward.function") == f'"{NO_REWARD}"' else Rollout
     found = {
-        f"Step {step}": _groups_at_the_ends(files[step], Rollout, right_at)
+        f"Step {step}": _groups_at_the_ends(files[step], kind, right_at)
         for step in dict.fromkeys(steps[:1] + steps[-1:])
     }
     for evaluation in run.evaluations[-1:]:

@@ -96,8 +96,9 @@ def standings(group: SeedGroup, cost: float | None = None) -> list[Standing]:
             continue
         # So that a seed which has only begun, or which failed, does not hold the others back.
         step = median_low(map(max, curves.values()))
-        at = min(run.cost(step) for run, x in curves.items() if max(x) >= step) if cost is None else cost
-        readings = {run: x for run, curve in curves.items() if (x := _reading(run, curve, at))}
+        spent = {run: run.cost(step) for run, curve in curves.items() if max(curve) >= step}
+        at, asked = (min(spent.values()), spent) if cost is None else (cost, dict.fromkeys(curves, cost))
+        readings = {run: x for run, own in asked.items() if (x := _reading(run, curves[run], own))}
         found += [Standing(group, at if group.trained else None, readings)] if readings else []
     return sorted(found, key=lambda each: -(each.cost or 0))
 

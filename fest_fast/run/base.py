@@ -17,7 +17,7 @@ from ..recipe.schema import Recipe
 from ..tools import Tools
 from .atomic import writing
 from .checkpoint_files import weights_checksum
-from .folder import RunFolder
+from .folder import CHECKSUM, RunFolder
 from .lock import locked
 
 _TEMPLATE = "data_template.jinja"
@@ -47,18 +47,20 @@ def keep_given_model(run: RunFolder, model: Any, tokenizer: Any) -> None:
     if not (isinstance(model, PreTrainedModel) and isinstance(tokenizer, PreTrainedTokenizerBase)):
         raise InputError("model and tokenizer must both be given, as transformers loads them")
     run.require_usable(sys.maxsize)
-    record, checksum = run.given_model / "checksum", str(weights_checksum(dict(model.named_parameters())))
-    if run.has_begun() and record.exists():
-        if record.read_text() != checksum:
+    checksum = str(weights_checksum(dict(model.named_parameters())))
+    if run.has_begun():
+        if not run.given_checksum():
+            raise InputError(f"{run.path} began from model.path, and not from `model`: leave that out")
+        if run.given_checksum() != checksum:
             raise InputError(f"{run.path} began with other weights than those of `model`: pass another out")
         return
-    if run.given_model.exists() and not record.exists():
+    if run.given_model.exists() and not run.given_checksum():
         raise InputError(f"{run.given_model} is not a run's own: pass another out")
     model = copy.copy(model)  # saving writes to its config
     model.config = copy.deepcopy(model.config)
     with locked(run.path, "trainer"), quiet_transformers(), writing(run.given_model, True) as folder:
         save_model(model, folder, tokenizer, model.generation_config.eos_token_id)
-        (folder / record.name).write_text(checksum)
+        (folder / CHECKSUM).write_text(checksum)
 
 
 def open_codec(

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..own_code import each_name, module_files
+from ..own_code import each_name, module_files, portable
 from ..recipe.files import checked, recipe_text, set_by_hand
 from ..recipe.schema import FREE, TO_SUIT_THE_MACHINE, Named, Recipe
 from ..recipe.values import as_toml
@@ -23,7 +23,7 @@ from .atomic import discard, explaining_failure, tidy, writing
 from .lock import locked
 from .migrations import first_day, stored_settings
 
-BEST_RECORD = "best.json"
+BEST_RECORD, CHECKSUM = "best.json", "checksum"
 _MODEL = re.compile(r"(final|best)(?:-(\d+))?")  # an earlier one has its step
 
 
@@ -69,7 +69,13 @@ class RunFolder:
 
     def settings(self) -> dict[str, Any]:
         """Those in its recipe.toml, which lacks any that came after its release."""
-        return checked(stored_settings(self._recipe), str(self._recipe))
+        settings = checked(stored_settings(self._recipe), str(self._recipe))
+        moves_with_it = {"model.path": os.path.abspath(self.given_model)} if self.given_checksum() else {}
+        return settings | moves_with_it
+
+    def given_checksum(self) -> str:
+        """Of the weights that it was given in memory, if it was."""
+        return record.read_text() if (record := self.given_model / CHECKSUM).exists() else ""
 
     def settings_to_keep(self, named: Collection[str]) -> dict[str, Any]:
         """On a resume. What "auto" chose for speed or memory is chosen anew, for the ranks that there are."""
@@ -165,6 +171,8 @@ class RunFolder:
             free = key in moved or key in FREE
             if key == "model.path":
                 free = free or os.path.realpath(before) == os.path.realpath(now[key])
+            if key == "reward.function":
+                free = portable(before) == portable(now[key])
             free = free or (key == "data.date" and not before)
             if not free and as_toml(before) != as_toml(now.get(key)):
                 raise InputError(

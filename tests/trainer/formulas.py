@@ -223,7 +223,8 @@ class Formulas:
 
     def _joint(self, group):
         """A of each rollout, and last of the demo."""
-        return self.advantages([*map(self.penalised, group), 1])
+        rewards = list(map(self.penalised, group))
+        return self.advantages([*rewards, max(1, self.recipe["reward"].get("right_at", 1), *rewards)])
 
     def _shaped_demos(self, groups, is_pg=True):
         n, total = len(groups[0]), 0

@@ -15,9 +15,10 @@ from fest_fast import InputError, evaluate, export, train
 from fest_fast.cli import main
 from fest_fast.data.streams import Stream
 from fest_fast.methods import Method
+from fest_fast.methods.luffy import LUFFY
 from fest_fast.model.loading import load_config, load_model, load_tokenizer
 from fest_fast.recipe.schema import ModelSettings
-from fest_fast.records import Prompt
+from fest_fast.records import Group, Prompt, Rollout, Verdict
 from tests import rewards
 from tests.tiny import load_recipe, tiny_model, tiny_tokenizer
 
@@ -82,8 +83,43 @@ def test_a_model_in_memory_is_left_alone_and_its_run_needs_it_no_more(workshop, 
         train(workshop.recipe, given, model=tiny_model(initializer_range=1.0), tokenizer=tiny_tokenizer())
     with pytest.raises(InputError, match="both be given"):
         train(workshop.recipe, given, model=model)
+    run = run.rename(workshop.folder / "moved")
     assert main(["train", "fest-grpo", "--out", str(run), "--steps", "3"]) == 0
     assert_same_weights(run, unbroken())
+
+
+def test_seeds_are_one_group_with_a_model_in_memory_and_a_rewards_file_in_two_places(workshop, capsys):
+    given, runs = {"model": tiny_model(), "tokenizer": tiny_tokenizer()}, []
+    for seed in (1, 2):
+        (code := workshop.folder / f"private-{seed}").mkdir()
+        (code / "r.py").write_text("def f(response, answer): return len(response) % 2")
+        flags = QUICK | {"out": workshop.folder / f"seed-{seed}", "steps": 1, "seed": seed}
+        flags |= {"eval.files": [workshop.held_out], "eval.samples": 1}
+        runs.append(train(workshop.recipe, flags, reward=f"{code}/r.py:f", **given).path)
+    page, table = workshop.folder / "page.html", workshop.folder / "table.csv"
+    assert main(["report", *map(str, [*runs, "--against=tokens", "--out", page, "--csv", table])]) == 0
+    assert '"seed-*",2,' in table.read_text()
+    assert not any("private-" in path.read_text() for path in [page, *runs[0].glob("evals/1/*.json")])
+    train(workshop.recipe, flags | {"steps": 2}, reward=f"{workshop.folder}/private-1/r.py:f", **given)
+
+
+def test_a_run_that_began_from_a_folder_takes_no_model_in_memory(workshop):
+    run = workshop.train(FLAGS, "--steps 1")
+    with pytest.raises(InputError, match="began from model"):
+        train(workshop.recipe, QUICK | {"out": run}, model=tiny_model(), tokenizer=tiny_tokenizer())
+    assert not (run / "given-model").exists()
+
+
+def test_a_folder_with_both_a_model_and_an_adapter_is_refused(tiny_folder, tmp_path):
+    adapted(tiny_folder).save_pretrained(both := shutil.copytree(tiny_folder, tmp_path / "both"))
+    with pytest.raises(InputError, match="a whole model and an adapter"):
+        load_config(ModelSettings(str(both)))
+
+
+def test_luffys_demo_is_never_behind_its_group():
+    verdicts = [Verdict(True, "function", reward) for reward in (1.0, 2.0, 2.0)]
+    group = Group(Prompt([1], ""), [Rollout([1], [1], cut_off=False, verdict=x) for x in verdicts])
+    assert LUFFY(load_recipe("luffy"), None, ()).joint_advantages(group)[-1] == 3 / 4 * (2 - 7 / 4)
 
 
 def test_a_peft_model_in_memory_keeps_its_adapters(workshop, tiny_folder):

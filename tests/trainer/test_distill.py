@@ -38,6 +38,8 @@ def test_with_no_reward_and_no_golds_the_teachers_term_stands_alone(workshop, ca
     assert "equal rewards" not in capsys.readouterr().out
     assert main(["eval", str(run), str(workshop.held_out)]) == 2
     assert "needs a reward" in capsys.readouterr().err
+    assert main(["report", str(run), "--out", str(page := workshop.folder / "page.html")]) == 0
+    assert "no reward" in page.read_text() and "wrong · reward" not in page.read_text()
 
 
 def test_a_run_resumes_with_a_moved_teacher_and_refuses_another(workshop, capsys):
