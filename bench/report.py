@@ -64,6 +64,7 @@ _SAMPLING_COLUMNS: Columns = {
     "rounds_without_graph": ("decode rounds without a graph", ","),
     "preemptions": ("preemptions", ","),
     "host_us_per_token": ("host µs a token", ".1f"),
+    "looking_for_loops": ("of that, looking for loops", ".1%"),
     "tokens_per_second": ("tokens/s", ",.0f"),
     "tokens_a_round": ("tokens a round", ".2f"),
     "standard_error": ("standard error", ".2f"),

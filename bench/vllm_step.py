@@ -17,7 +17,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from fest_fast.data.stops import Stops
 from fest_fast.model.weights import Weights
 from fest_fast.recipe.schema import ModelSettings, Recipe, RolloutSettings
-from fest_fast.rollout.loop import GroupRequest, SamplingLoop
+from fest_fast.rollout.loop import GroupRequest, SamplingLoop, _Response
 from fest_fast.rollout.vllm_engine import VllmEngine
 from fest_fast.rollout.vllm_memory import sharing_arguments
 
@@ -62,6 +62,7 @@ def measure(start: Callable[[Setup], tuple[Any, Sampling]], folder: str) -> list
     core = llm.llm_engine.engine_core.engine_core
     forced: list[int] = []
     seen = _force_lengths(core.scheduler, forced)
+    looks = _timing_looks_for_loops()
     worker = simulated_gpu.worker_of(llm) if stubbed else None
     rows = []
     for stage, (prompt_lengths, response_lengths) in plan["steps"].items():
@@ -69,6 +70,7 @@ def measure(start: Callable[[Setup], tuple[Any, Sampling]], folder: str) -> list
         sample([[2]] * len(prompt_lengths), 2)  # warms up
         prompts = [random.integers(2, config.vocab_size, length).tolist() for length in prompt_lengths]
         seen.clear()
+        looks.clear()
         if worker:
             worker.reset_counts()
         rounds, clock = core.num_executed_steps, time.thread_time if worker else time.perf_counter
@@ -84,10 +86,24 @@ def measure(start: Callable[[Setup], tuple[Any, Sampling]], folder: str) -> list
         if worker:
             row["rounds_without_graph"] = worker.counts["decode_rounds_without_graph"]
             row["host_us_per_token"] = 1e6 * (took - worker.seconds) / tokens
+            row |= {"looking_for_loops": sum(looks) / (took - worker.seconds)} if looks else {}
         else:
             row["tokens_per_second"] = tokens / took
         rows.append(row)
     return rows
+
+
+def _timing_looks_for_loops() -> list[float]:
+    """Within one run, since two runs differ by more than this costs. Returns the seconds of each look."""
+    look, seconds = _Response.loop_cut, []
+
+    def timed(response: _Response) -> int | None:
+        began, cut = time.thread_time(), look(response)
+        seconds.append(time.thread_time() - began)
+        return cut
+
+    _Response.loop_cut = timed  # type: ignore[method-assign, assignment]
+    return seconds
 
 
 def _force_lengths(scheduler: Any, lengths: list[int]) -> list[Any]:

@@ -167,8 +167,8 @@ class SamplingLoop:
                     continue
                 del running[name]
                 room = settings.max_tokens - len(response.rollout.response)
-                if reason == "length" and room:  # the rest of the turn, without log-probs
-                    add(response)
+                if reason == "length" and room and len(response.request.ids) == response.request.max_tokens:
+                    add(response)  # the rest of the turn, without log-probs
                 elif self.responder:
                     waiting[name] = response
                     self._replies.expect(name, self._ask(self.responder, response, room))
