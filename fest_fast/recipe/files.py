@@ -65,16 +65,16 @@ def checked(values: dict[str, Any], source: str, own: Mapping[str, Any] | None =
     """`own` has the defaults of the method's own settings. Until those are known, they are let through."""
     types, conformed = _TYPES | {key: kind_of(default) for key, default in (own or {}).items()}, dict(values)
     for key, value in values.items():
+        if isinstance(value, _Words) and key in types:
+            if not value:
+                raise InputError(f"--{key} needs a value: {describe(types[key])}")
+            value = from_words(value, types[key])
         if is_too_deep(value):
             raise InputError(f"{source}: {key} is nested too deeply")
         if own is None and key.startswith(OWN):
             continue
         if key not in types:
             raise InputError(f"{source}: there is no setting {key}{suggestion(key, types)}")
-        if isinstance(value, _Words):
-            if not value:
-                raise InputError(f"--{key} needs a value: {describe(types[key])}")
-            value = from_words(value, types[key])
         conformed[key] = conform(value, types[key])
         if conformed[key] is None:
             raise InputError(f"{source}: {key} must be {describe(types[key])}, not {as_toml(value)}")
