@@ -260,13 +260,13 @@ def test_an_environment_keeps_its_thread_and_is_closed_when_sampling_is_given_up
     _, rows = small(agent, tmp_path, {"rollout.max_turns": 3}, environment=Database)
     assert set(said(rows, "user")) == {"42"} and len(closed) == len(made) == 16
 
-    def step(engine, real=TransformersEngine.step):
-        if len(made) > len(closed) == 16:
+    def add(engine, requests, real=TransformersEngine.add):
+        if requests[0].earlier:  # its environment has answered, and is in no call
             raise RunError("broken")
-        return real(engine)
+        return real(engine, requests)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(RunError, match="broken"):
-        patch.setattr(TransformersEngine, "step", step)
+        patch.setattr(TransformersEngine, "add", add)
         small(agent, tmp_path / "again", environment=Database)
     assert len(closed) > 16
 
