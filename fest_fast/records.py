@@ -229,6 +229,13 @@ class Stateful(Protocol):
 Sampled = dict[str, list[Group]]  # by stream
 
 
+def stored_dialogue(row: dict[str, Any]) -> Dialogue | None:
+    """Of a line of an evaluation's responses, with any failure of its environment."""
+    failure = str(row.get("failure") or "unknown") if row.get("decided_by") == "environment" else ""
+    said = row.get("dialogue")
+    return Dialogue(said, failure=failure) if said and isinstance(said, list) else None
+
+
 def rollouts_of(groups: list[Group]) -> list[Rollout]:
     return [rollout for group in groups for rollout in group.rollouts]
 

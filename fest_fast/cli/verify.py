@@ -21,7 +21,7 @@ from ..data.table import Table
 from ..errors import InputError
 from ..notation import plain_notation
 from ..recipe.schema import Recipe
-from ..records import Dialogue
+from ..records import stored_dialogue
 from ..verifier.grader import Grader, resolve_grading
 from .common import add_reward_flags, reward_flags
 
@@ -66,7 +66,7 @@ def run(options: Namespace) -> int:
             ],
             response_ids=[[n for n in _cell(row, "response_ids", list) if type(n) is int] for row in rows],
             cut_offs=[_cell(row, "cut_off", bool) for row in rows],
-            dialogues=[Dialogue(said) if (said := _cell(row, "dialogue", list)) else None for row in rows],
+            dialogues=list(map(stored_dialogue, rows)),
         )
     for row, verdict in zip(rows, verdicts, strict=True):
         added: Row = {"correct": verdict.correct, "decided_by": verdict.decided_by}

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..distributed.signals import Stop
 from ..errors import InputError, RunError
-from ..records import Dialogue, Rollout, Trace, Verdict
+from ..records import Dialogue, Rollout, Trace, Verdict, stored_dialogue
 from ..redaction import without_message
 from ..rollout.loop import GroupRequest, SamplingLoop, engine_seed
 from ..verifier.advice import environment_failure, failures
@@ -81,7 +81,7 @@ class Evaluator:
 
     def graded(self, rows: Rows, dialogues: Sequence[Dialogue | None] = ()) -> Rows:
         """With their text and verdict, whether they are new or stored."""
-        dialogues = dialogues or list(map(_stored_dialogue, rows))
+        dialogues = dialogues or list(map(stored_dialogue, rows))
         asked = [self._problems[row["benchmark"], row["problem_id"]] for row in rows]
         golds, prompts = [problem.example for problem in asked], [problem.prompt for problem in asked]
         cut_offs, grader = [row["cut_off"] for row in rows], self._grader
@@ -105,11 +105,6 @@ def _dialogue_cells(rollout: Rollout) -> dict[str, Any]:
     if not rollout.dialogue:
         return {}
     return {"response_mask": list(rollout.response_mask), "dialogue": rollout.dialogue.messages}
-
-
-def _stored_dialogue(row: dict[str, Any]) -> Dialogue | None:
-    failure = row["failure"] if row["decided_by"] == "environment" else ""
-    return Dialogue(row["dialogue"], failure=failure) if "dialogue" in row else None
 
 
 def _cells(text: str, verdict: Verdict) -> dict[str, Any]:

@@ -21,9 +21,6 @@ class Replies:
         self._awaited: dict[str, Future[Reply] | None] = {}
         self._ready: SimpleQueue[str] = SimpleQueue()
 
-    def __bool__(self) -> bool:
-        return bool(self._awaited)
-
     def expect(self, name: str, reply: Future[Reply] | None) -> None:
         """With None if it is another rank's to make."""
         self._awaited[name], ready = reply, self._ready

@@ -170,3 +170,5 @@ def test_a_reward_gets_an_evaluations_whole_conversation(tmp_path, capsys):
     row = GOOD | {"problem": "p", "dialogue": dialogue, "response_mask": [1]}
     verify_file(write(tmp_path, row, GOOD), "tests.agents:by_turns")
     assert [each["reward"] for each in printed(capsys)] == [2, 1]
+    verify_file(write(tmp_path, row | {"decided_by": "environment", "failure": "KeyError"}, row, row))
+    assert [each["correct"] for each in printed(capsys)] == [False, True, True]
