@@ -21,7 +21,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fest_fast.data.files import Row, read_rows
+from fest_fast.data.files import read_rows
+from fest_fast.data.rows import Row
 from fest_fast.verifier import Verdict, Verifier
 
 from .grader_accuracy import GRADERS, accuracy

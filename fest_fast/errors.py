@@ -2,7 +2,8 @@
 
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from .terminal import printable, silence
 
@@ -32,6 +33,21 @@ class Stopped(Exception):
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, to quote in one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+@contextmanager
+def explaining(
+    failure: str, *causes: type[Exception], remedy: str = "", kind: type[Exception] = InputError
+) -> Iterator[None]:
+    """Turns any of a library's errors, or only its `causes`, into one message of ours."""
+    caught = causes or (Exception,)
+    try:
+        yield
+    except caught as error:
+        cause = first_line(error)
+        if isinstance(error, OSError) and error.strerror and str(error.filename or "") in failure:
+            cause = error.strerror
+        raise kind(f"{failure} ({cause}): {remedy}" if remedy else f"{failure}: {cause}") from None
 
 
 def reporting(command: Callable[[], int], is_quiet: Callable[[], bool] = lambda: False) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .errors import InputError, first_line
+from .errors import InputError, explaining
 from .own_code import imported
 from .sandbox import Limits, require_sandbox, run_python
 
@@ -28,13 +28,9 @@ def load_tools(names: Sequence[str]) -> dict[str, Callable[..., Any]]:
         if name != "python" and ":" not in name:
             raise InputError(f'rollout.tools has {name!r}: a tool is "python", or "package.module:function"')
         function = python if name == "python" else imported(name, "rollout.tools:")
-        try:
+        needed = 'a function with a type for each argument, and a docstring that describes each under "Args:"'
+        with explaining(f"rollout.tools: {name} must be {needed}"):  # its type hints are evaluated here
             shown = tool_schema(function)["function"]["name"]
-        except Exception as error:  # type hints are the user's code, and are evaluated here
-            raise InputError(
-                f"rollout.tools: {name} must be a function with a type for each argument, and a docstring "
-                f'that describes each under "Args:" ({first_line(error)})'
-            ) from None
         if shown in tools:
             raise InputError(f"rollout.tools has two called {shown}, which the model could not tell apart")
         tools[shown] = function

@@ -4,7 +4,7 @@ import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, explaining
 from ..terminal import printable
 
 _SUFFIXES = {"out": (".html", ".htm"), "csv": (".csv",), "latex": (".tex",)}
@@ -54,11 +54,9 @@ def run(options: Namespace) -> int:
     tables = {"csv": as_csv, "latex": as_latex}
     for flag, path in paths.items():
         text = render(groups, comparisons) if flag == "out" else tables[flag](comparisons)
-        try:
+        with explaining(f"--{flag}: {path} cannot be written", OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"--{flag}: {path} cannot be written: {error.strerror}") from None
     lines = comparison_lines(comparisons) if any(each.evaluations for each in runs) else []
     print(printable("\n".join([*lines, f"wrote {', '.join(map(str, paths.values()))}"])))
     return 0

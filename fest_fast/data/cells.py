@@ -7,7 +7,7 @@ import warnings
 from contextlib import suppress
 from typing import Any, Literal
 
-from ..errors import InputError, first_line
+from ..errors import InputError, explaining
 from ..escapes import as_typed
 from .chats import is_chat, read_chat, read_text
 from .conversations import Conversation, Transcript
@@ -86,13 +86,9 @@ def written_list(cell: Any) -> Any:
 
 def _literal(text: str) -> Any:
     """A list or an object that was written out as JSON, as Python or by numpy."""
-    if "'" not in text.partition('"')[0]:
-        with suppress(
-            ValueError, RecursionError
-        ):  # Python, too, opens with " where a string has an apostrophe
+    if "'" not in text.partition('"')[0]:  # Python, too, opens with " where a string has an apostrophe
+        with suppress(ValueError, RecursionError):
             return as_typed(json.loads(text))
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of LaTeX's backslashes, which Python keeps
-            return as_typed(ast.literal_eval(_ITEM_END.sub(lambda x: f"{x[1]}," if x[2] else x[1], text)))
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError) as error:
-        raise InputError(f"{quoted(text)} is neither JSON nor Python: {first_line(error)}") from None
+    # Python warns of LaTeX's backslashes, but keeps them.
+    with explaining(f"{quoted(text)} is neither JSON nor Python"), warnings.catch_warnings(action="ignore"):
+        return as_typed(ast.literal_eval(_ITEM_END.sub(lambda x: f"{x[1]}," if x[2] else x[1], text)))

@@ -10,16 +10,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, first_line
+from ..errors import InputError, explaining
+from ..recipe.files import SHIPPED
 from ..recipe.schema import Named
 from .json_rows import json_rows
-from .rows import MAX_ROW, TOO_LARGE, Row, Rows, bad_row
+from .rows import MAX_ROW, TOO_LARGE, Rows, bad_row
 from .sources import BUILTIN, DATASET, DatasetName, locate
 from .table_rows import table_rows
 
-__all__ = ["Row", "read_rows"]
-
-_SHIPPED = Path(__file__).parents[1] / "recipes"
 _GZIP, _PARQUET, _UTF16 = b"\x1f\x8b", b"PAR1", (b"\xff\xfe", b"\xfe\xff")
 _UNREAD_FORMATS = {
     b"PK\x03\x04": "a zip archive or a workbook: unpack it, or save it as CSV",
@@ -44,7 +42,7 @@ def read_rows(source: str | Path, headings: Sequence[str] = ()) -> Rows:
     name, path = str(source), locate(str(source))
     if path.startswith(DATASET):
         return _in_memory(_dataset(DatasetName.parse(path), name), name)
-    file = _SHIPPED / f"{path.removeprefix(BUILTIN)}.jsonl" if path.startswith(BUILTIN) else Path(path)
+    file = SHIPPED / f"{path.removeprefix(BUILTIN)}.jsonl" if path.startswith(BUILTIN) else Path(path)
     return _in_file(file, name, headings)
 
 
@@ -62,8 +60,6 @@ def _in_file(file: Path, name: str, headings: Sequence[str]) -> Rows:
     except UnicodeDecodeError as error:
         near = error.object[max(error.start - 30, 0) : error.end + 30].decode(error.encoding, "replace")
         raise InputError(f"{name} is not {error.encoding.upper()} near {near!r}: save it as UTF-8") from None
-    except ImportError as error:
-        raise InputError(f"{name} needs `pip install pyarrow`: {error}") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
@@ -92,14 +88,12 @@ def _in_parquet(content: io.BufferedReader | gzip.GzipFile, name: str) -> Rows:
     # Without a buffer a whole row group is held at once. With one, reading seeks backward, which gzip
     # can do only by starting again.
     buffer_size = 0 if isinstance(content, gzip.GzipFile) else 2**20
-    try:
+    with explaining(f"{name} is a damaged parquet file", pyarrow.ArrowException, OverflowError):
         file = pyarrow.parquet.ParquetFile(content, buffer_size=buffer_size, pre_buffer=False)
         size, groups = os.fstat(content.fileno()).st_size, range(file.num_row_groups)
         is_repetitive = sum(file.metadata.row_group(n).total_byte_size for n in groups) > 100 * size
         batches = file.iter_batches(1 if is_repetitive else _ROWS_AT_ONCE, use_threads=False)
         yield from _in_batches(batches, name, room=max(_UNPACKS_AT_MOST * size, _FREE_BYTES))
-    except (pyarrow.ArrowException, OverflowError) as error:
-        raise InputError(f"{name} is a damaged parquet file: {first_line(error)}") from None
 
 
 def _in_batches(batches: Iterable[Any], name: str, room: float = math.inf) -> Rows:
@@ -154,10 +148,8 @@ def _in_memory(rows: object, name: str) -> Rows:
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict):
             raise bad_row(name, number, f"a row must be a dict, not {type(row).__name__}")
-        try:
+        with explaining(f"{name}, row {number}: JSON cannot hold it"):
             line = json.dumps(row, ensure_ascii=False, default=_from_numpy)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise bad_row(name, number, f"JSON cannot hold it: {error}") from None
         if len(line) > MAX_ROW:
             raise bad_row(name, number, TOO_LARGE)
         yield number, json.loads(line)

@@ -16,10 +16,6 @@ class Stops(list[int]):
         self._window = max((len(string.encode()) for string in strings), default=0) + 2
         self.may_complete = cache(self._may_complete)
 
-    @classmethod
-    def of(cls, ids: list[int]) -> "Stops":
-        return ids if isinstance(ids, Stops) else cls(ids)
-
     def ended(self, ids: list[int]) -> bool:
         """If not, a finished response was cut off."""
         return ids[-1] in self or self.length_to_string(ids, len(ids) - 1) is not None

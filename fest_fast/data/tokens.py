@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, first_line
+from ..errors import InputError, explaining
 from ..recipe.schema import DataSettings
 from ..records import Trace
 from ..tools import Tools, tool_schema
@@ -50,18 +50,17 @@ class Codec:
         if unread := [name for name in self._options if name in _NOT_OPTIONS or name not in template]:
             raise InputError(f"data.template_options has {unread[0]}, which is no option of the template")
         self.writes_date = "strftime_now" in template
-        day = _read_date(data.date) if data.date else None
+        with explaining("data.date must be like 2026-01-31"):
+            day = date.fromisoformat(data.date) if data.date else None
         if day and self.writes_date:
             self._options = {**self._options, "chat_template": _on_day(tokenizer.get_chat_template(), day)}
         self.tools, self.has_many_turns = tools or {}, bool(tools) or has_environment
         self._schemas = {name: tool_schema(function) for name, function in self.tools.items()}
         self._turns = Turns(tokenizer, self.stop_ids, self._write)
         for part in ["tools", "tool"] * bool(tools) + ["user"] * has_environment:
-            try:
+            key = "environment" if part == "user" else "tools"
+            with explaining(f"rollout.{key} cannot be used", InputError, remedy=ANOTHER_TEMPLATE):
                 self._turns.require_a_place(part)
-            except InputError as error:
-                key = "environment" if part == "user" else "tools"
-                raise InputError(f"rollout.{key} cannot be used: {error}. {ANOTHER_TEMPLATE}") from None
 
     def identity(self) -> list[Any]:
         """As JSON, all of the tokenizer that decides the ids."""
@@ -153,17 +152,11 @@ class Codec:
         if not self.has_template:
             return "\n\n".join(each["content"] for each in messages) + ("" if self._is_verbatim else "\n")
         options = self._options | ({"tools": list(schemas.values())} if schemas else {})
-        try:
+        remedy = "data.keep_system_messages = false drops the file's system messages" * has_own_system
+        with explaining("the chat template refuses the prompt", TemplateError, TypeError, remedy=remedy):
             return self.tokenizer.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=opens_a_turn, **options
             )
-        except (TemplateError, TypeError) as error:
-            hint = (
-                "; data.keep_system_messages = false drops the file's system messages"
-                if has_own_system
-                else ""
-            )
-            raise InputError(f"the chat template refuses the prompt: {first_line(error)}{hint}") from None
 
     @cached_property
     def thinks_in_special_tokens(self) -> bool:
@@ -176,21 +169,11 @@ class Codec:
 
 
 def _read_template(path: str) -> str:
-    try:
+    with explaining(f'data.template is "chat", "none" or a Jinja file: {path}'):
         text = Path(os.path.expanduser(path)).read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", error)
-        raise InputError(f'data.template is "chat", "none" or a Jinja file: {path}: {cause}') from None
     if "messages" not in text:
         raise InputError(f"data.template: {path} never uses `messages`, so no prompt would have its problem")
     return text
-
-
-def _read_date(text: str) -> date:
-    try:
-        return date.fromisoformat(text)
-    except ValueError:
-        raise InputError(f"data.date must be like 2026-01-31, not {text!r}") from None
 
 
 def _on_day(template: str, day: date) -> str:

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..run.atomic import explaining_failure, writing
+from ..errors import InputError, explaining
+from ..run.atomic import append, write_text
 from ..run.lock import locked
 
 _DIGESTS = ("problems", "weights")
@@ -28,12 +28,10 @@ class Journal:
             raise foreign
         stack.enter_context(locked(self.folder, "command"))
         whole = self._file.read_bytes().rpartition(b"\n") if self._file.exists() else (b"",) * 3
-        try:
+        with explaining(f"{self._file} is damaged", remedy="mend it, or pass another --out"):
             before, *entries = map(json.loads, whole[0].splitlines() or [b"{}"])
             for entry in entries:
                 self.entries[entry["kind"]].append(entry)
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{self._file} is damaged: mend it, or pass another --out") from None
         for key in about if entries else ():
             if before.get(key) != about[key]:
                 was = f"other {key}" if key in _DIGESTS else f"{key} = {json.dumps(before.get(key))}"
@@ -46,27 +44,19 @@ class Journal:
         if entries:
             os.truncate(self._file, len(whole[0]) + 1)  # a kill may have left half a line
         else:
-            with writing(self._file) as partial:
-                partial.write_bytes(_line(about))
-        _append(out, due[len(written) :])
+            write_text(self._file, _line(about).decode())
+        append(out, due[len(written) :])
 
     def add(self, kind: str, problem: str, **cells: Any) -> Entry:
         """From any thread. It is on the disk when this returns."""
         entry = {"kind": kind, "problem": problem, **cells}
         with self._lock:
-            _append(self._file, _line(entry))
+            append(self._file, _line(entry))
             self.entries[kind].append(entry)
             if kind == "demo":
-                _append(self.out, _line(entry["row"]))
+                append(self.out, _line(entry["row"]))
         return entry
 
 
 def _line(cells: dict[str, Any]) -> bytes:
     return json.dumps(cells).encode() + b"\n"
-
-
-def _append(path: Path, content: bytes) -> None:
-    with explaining_failure(path), path.open("ab") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())

@@ -7,9 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, explaining
 from ..redaction import without_home
-from ..run.atomic import explaining_failure, writing
+from ..run.atomic import append, write_text, writing
 from ..run.migrations import evaluation_settings, grader_of
 from .graders import GRADING_KEYS
 from .scores import score
@@ -70,7 +70,7 @@ class EvalFolder:
                 file.writelines(json.dumps(row) + "\n" for row in graded(some))
             # So a kill leaves no score that its settings do not describe.
             self._results.unlink(missing_ok=True)
-            self._write_settings()
+            write_text(self._settings, json.dumps(self._about, indent=1))
         if was_finished:
             self.finish()
         return [f"graded again, without sampling: the responses in {source.path}, which {before} had graded"]
@@ -79,7 +79,7 @@ class EvalFolder:
         """How many problems are done. Only whole pieces are kept, so the rest get an unbroken run's seeds."""
         if self._results.exists():
             return len(problems)
-        self._write_settings()
+        write_text(self._settings, json.dumps(self._about, indent=1))
         self._responses.touch()
         samples, done, kept = self._about["samples"], 0, 0
         for count, (_, end) in enumerate(self._rows(), 1):
@@ -88,17 +88,13 @@ class EvalFolder:
         os.truncate(self._responses, kept)
         return done
 
-    def append(self, rows: list[dict[str, Any]]) -> None:
-        with explaining_failure(self._responses), self._responses.open("a") as file:
-            file.writelines(json.dumps(row) + "\n" for row in rows)
-            file.flush()
-            os.fsync(file.fileno())
+    def append(self, rows: Rows) -> None:
+        append(self._responses, "".join(json.dumps(row) + "\n" for row in rows).encode())
 
     def finish(self) -> dict[str, Any]:
         if not self._results.exists():
             results = self._about | score((row for row, _ in self._rows()), self._about["samples"])
-            with writing(self._results) as partial:
-                partial.write_text(json.dumps(results, indent=1))
+            write_text(self._results, json.dumps(results, indent=1))
         return _read(self._results)
 
     def _rows(self) -> Iterator[tuple[dict[str, Any], int]]:
@@ -109,10 +105,6 @@ class EvalFolder:
                     yield json.loads(line), file.tell()
                 except ValueError:
                     return
-
-    def _write_settings(self) -> None:
-        with writing(self._settings) as partial:
-            partial.write_text(json.dumps(self._about, indent=1))
 
     def _has_the_same_responses(self) -> bool:
         try:
@@ -136,7 +128,5 @@ def _shareable(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
+    with explaining(f"{path} is damaged", ValueError, TypeError, remedy="delete it to have it made again"):
         return dict(json.loads(path.read_text()))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({error}): delete it to have it made again") from None

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import InputError, first_line
+from ..errors import explaining, first_line
 from ..recipe.schema import ModelSettings
 from ..records import Trace
 from .attention import NotPackable
@@ -39,13 +39,9 @@ class _Inexact(Exception):
 def traits_of(config: Any) -> Traits:
     """Refuses, with the cause, a model that cannot be trained exactly."""
     if (key := architecture_of(config)) not in _checked:
-        try:
-            with quiet_transformers(), torch.enable_grad():
-                _checked[key] = _check(config)
-        except (_Inexact, NoMiniature) as error:
-            raise InputError(
-                f"model.path: this {config.model_type} model cannot be trained: {error}"
-            ) from None
+        refusal = f"model.path: this {config.model_type} model cannot be trained"
+        with explaining(refusal, _Inexact, NoMiniature), quiet_transformers(), torch.enable_grad():
+            _checked[key] = _check(config)
     return _checked[key]
 
 

@@ -4,7 +4,7 @@ import copy
 import json
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from transformers import (
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 from transformers.utils import find_adapter_config_file
 
-from ..errors import InputError, first_line
+from ..errors import InputError, explaining
 from ..recipe.schema import PAPER_MODEL, ModelSettings
 
 _PAPER_ROPE_THETA, _PAPER_POSITIONS = 40_000.0, 16_384
@@ -267,12 +267,7 @@ def _has_rope(config: Any) -> bool:
     return bool(getattr(config, "rope_parameters", None))
 
 
-@contextmanager
-def _loading(path: str, part: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the hub, the tokenizers and safetensors each have their own
-        where = "" if Path(path).is_dir() else ", which is not a folder, from the Hugging Face Hub"
-        raise InputError(
-            f"model.path: cannot load the {part} of {path}{where}: {first_line(error)}"
-        ) from None
+def _loading(path: str, part: str) -> AbstractContextManager[None]:
+    """The hub, the tokenizers and safetensors each have their own errors."""
+    where = "" if Path(path).is_dir() else ", which is not a folder, from the Hugging Face Hub"
+    return explaining(f"model.path: cannot load the {part} of {path}{where}")

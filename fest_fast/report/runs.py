@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ConfigDict, PositiveInt
 
-from ..errors import InputError
+from ..errors import InputError, explaining
 from ..own_code import portable
 from ..recipe.files import set_by_hand
 from ..recipe.schema import TO_SUIT_THE_MACHINE
@@ -184,7 +184,5 @@ def _read_run(number: int, name: str, folder: Path, axis: str) -> Run:
         run.cost_caveats.append("its tokens are estimated from mean lengths")
     if (start := min(metrics, default=1)) > 1:
         run.cost_caveats.append(f"its {axis} before step {start} are not counted")
-    try:
+    with explaining(str(folder), InputError):
         return replace(run, costs=costs(metrics.values(), axis, stored))
-    except InputError as error:
-        raise InputError(f"{folder}: {error}") from None

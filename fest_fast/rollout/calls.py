@@ -7,7 +7,7 @@ from os.path import commonprefix
 from typing import Any
 
 from ..data.tokens import Codec
-from ..errors import InputError
+from ..errors import InputError, explaining
 from ..tools import tool_schema
 
 _OPENING = 16  # tokens before a turn, enough to show that the template has opened its thinking
@@ -40,7 +40,7 @@ class CallReader:
     def read(self, before: list[int], turn: list[int]) -> list[Call]:
         """Raises a ValueError for a malformed one."""
         codec = self._codec
-        try:
+        with explaining("a malformed call"):  # the text is the policy's, and may be anything
             message = codec.tokenizer.parse_response(
                 codec.decode(turn),
                 self._template,
@@ -49,8 +49,6 @@ class CallReader:
             )
             calls = [each.get("function", each) for each in message.get("tool_calls") or ()]
             return [(str(call["name"]), {**(call.get("arguments") or {})}) for call in calls]
-        except Exception as error:  # the text is the policy's, and may be anything
-            raise ValueError from error
 
 
 def _response_templates(tokenizer: Any) -> Iterator[dict[str, Any]]:

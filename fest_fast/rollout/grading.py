@@ -2,7 +2,6 @@
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Self
 
 from ..data.tokens import Codec
 from ..records import Group, rollouts_of
@@ -16,10 +15,7 @@ class Grading:
         self._waiting: deque[Group] = deque()
         self._turns: list[Future[None]] = []
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.drop()
         self._thread.shutdown()
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from ..data.tokens import Codec
-from ..errors import InputError
+from ..errors import InputError, explaining
 from ..own_code import code_digest, imported
 from ..recipe.schema import Named, RolloutSettings
 from ..records import Dialogue
@@ -137,17 +137,12 @@ def _environment(name: str) -> Callable[[dict[str, Any]], Any]:
     found = imported(name, "rollout.environment:")
     if not callable(getattr(getattr(found, "func", found), "step", None)):  # a partial has its class there
         raise InputError(f"rollout.environment: {name} must be a class with a method step(self, response)")
-    try:
+    with explaining(f"rollout.environment: {name} must take one argument, the row", TypeError):
         inspect.signature(found).bind({})
-    except TypeError as error:
-        raise InputError(f"rollout.environment: {name} must take one argument, the row ({error})") from None
     return found
 
 
 def _pickled(environment: Any) -> bytes:
-    try:
+    failure = "the reward gets a pickled copy, so __getstate__ must leave out what has none"
+    with explaining(failure, kind=TypeError):
         return cloudpickle.dumps(environment)
-    except Exception as error:
-        raise TypeError(
-            f"the reward gets a pickled copy, so __getstate__ must leave out what has none ({error})"
-        ) from None

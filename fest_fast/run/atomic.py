@@ -3,12 +3,12 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from safetensors import SafetensorError
 
-from ..errors import RunError
+from ..errors import RunError, explaining
 
 
 @contextmanager
@@ -23,6 +23,19 @@ def writing(path: Path, over_a_folder: bool = False) -> Iterator[Path]:
             publish(path, over_a_folder)
     finally:
         remove(partial)
+
+
+def write_text(path: Path, text: str) -> None:
+    with writing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def append(path: Path, content: bytes) -> None:
+    """It is on the disk when this returns. A kill may leave a part of it."""
+    with explaining_failure(path), path.open("ab") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def partial_of(path: Path) -> Path:
@@ -52,12 +65,9 @@ def tidy(folder: Path) -> None:
             remove(path)
 
 
-@contextmanager
-def explaining_failure(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, SafetensorError) as error:
-        raise RunError(f"{path} could not be written, and all before it is intact: {error}") from None
+def explaining_failure(path: Path) -> AbstractContextManager[None]:
+    failure = f"{path} could not be written, and all before it is intact"
+    return explaining(failure, OSError, SafetensorError, kind=RunError)
 
 
 def discard(path: Path) -> None:

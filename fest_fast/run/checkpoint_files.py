@@ -20,7 +20,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from ..distributed.ranks import Ranks
-from ..errors import InputError, first_line
+from ..errors import InputError, explaining, first_line
 from ..model.offload import on_host
 from ..model.sharding import local, sharded_like
 from .atomic import sync
@@ -123,37 +123,30 @@ def write_manifest(folder: Path, about: dict[str, Any]) -> None:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    try:
+    with explaining(_MANIFEST, kind=Damaged):
         about = json.loads((folder / _MANIFEST).read_text())
-        if about["format"] > FORMAT:
-            raise InputError(f"{folder} has format {about['format']}, from a later fest-fast than this one")
-        whole = is_unsealed(about) or about.pop("checksum") == _checksum_of(about)
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise Damaged(f"{_MANIFEST}: {first_line(error)}") from None
-    if not whole:
+        is_later = about["format"] > FORMAT
+        is_whole = is_later or is_unsealed(about) or about.pop("checksum") == _checksum_of(about)
+    if is_later:
+        raise InputError(f"{folder} has format {about['format']}, from a later fest-fast than this one")
+    if not is_whole:
         raise Damaged(f"{_MANIFEST} does not match its checksum")
     return about
 
 
 def require_whole(folder: Path, about: dict[str, Any]) -> None:
-    try:
+    with explaining("a file cannot be read", OSError, SafetensorError, kind=Damaged):
         if is_unsealed(about):
             open_unsealed(folder)
         elif (found := _checksums(folder)) != about["files"]:
             name, _ = min(found.items() ^ about["files"].items())
             raise Damaged(f"{name} {'does not match its checksum' if name in found else 'is missing'}")
-    except (OSError, SafetensorError) as error:
-        raise Damaged(first_line(error)) from None
 
 
 def weights_checksum(weights: dict[str, Tensor]) -> int:
     total = 0
     for name in sorted(weights):
-        total = zlib.crc32(
-            weights[name].detach().cpu().float().contiguous().view(torch.uint8).numpy().data, total
-        )
+        total = zlib.crc32(weights[name].detach().cpu().float().contiguous().numpy().data, total)
     return total
 
 

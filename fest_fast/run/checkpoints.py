@@ -6,13 +6,13 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from safetensors.torch import save_file
 from torch import Tensor
 
 from ..distributed.ranks import Ranks
-from ..errors import RunError, first_line
+from ..errors import RunError, explaining
 from ..progress import progress
 from ..recipe.schema import Recipe
 from ..records import State
@@ -39,10 +39,7 @@ class Checkpoints:
         if self._copy:  # its memory is taken now, and not in the middle of the run
             self._copy.stage(self._share(states()))
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._thread.shutdown()  # whatever ends the run, a checkpoint that is under way is finished
 
     def is_due(self, step: int) -> bool:
@@ -64,14 +61,11 @@ class Checkpoints:
         states = list(map(_smallest, self._states()))
         self._start_writing(path, 0, states, self._copy and files.HostCopy())
         self.wait()
-        try:
+        failure = f"a trial checkpoint in {path.parent} cannot be read back"
+        remedy = "every rank must see that folder, on a disk that works"
+        with explaining(failure, files.Damaged, OSError, remedy=remedy, kind=RunError):
             files.require_whole(path, files.read_manifest(path))
             files.require_saved(path, {name: x for state in states for name, x in state.tensors.items()})
-        except (files.Damaged, OSError) as error:
-            raise RunError(
-                f"a trial checkpoint in {path.parent} cannot be read back ({first_line(error)}): "
-                "every rank must see that folder, on a disk that works"
-            ) from None
         self._ranks.meet()
         self._ranks.on_first(partial(discard, path))
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import InputError, first_line
+from ..errors import InputError, explaining
 from ..model.loading import load_as_stored, load_config, load_tokenizer
 from ..model.lora import add_adapters, copy_adapter, linear_layers
 from ..model.saving import save_model
@@ -27,13 +27,9 @@ def model_settings(snapshot: Snapshot, base: str | None = None) -> ModelSettings
     settings = snapshot.recipe().model
     if not snapshot.is_checkpoint:
         return ModelSettings(str(snapshot.path), lora_rank=settings.lora_rank)
-    try:
+    need = "a checkpoint needs the model that its run began with, and --model.path says where that is now"
+    with explaining(need, InputError):
         load_config(ModelSettings(path := base or settings.path))
-    except InputError as error:
-        raise InputError(
-            f"a checkpoint needs the model that its run began with, and --model.path says where that is now: "
-            f"{first_line(error)}"
-        ) from None
     return replace(settings, path=base_of(snapshot.run, path))
 
 

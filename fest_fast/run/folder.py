@@ -14,12 +14,12 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, explaining
 from ..own_code import each_name, module_files, portable
 from ..recipe.files import checked, recipe_text, set_by_hand
 from ..recipe.schema import FREE, TO_SUIT_THE_MACHINE, Named, Recipe
 from ..recipe.values import as_toml
-from .atomic import discard, explaining_failure, tidy, writing
+from .atomic import append, discard, explaining_failure, tidy, write_text, writing
 from .lock import locked
 from .migrations import first_day, stored_settings
 
@@ -108,12 +108,8 @@ class RunFolder:
 
     def best_record(self) -> dict[str, Any]:
         """The "step", "avg" and "suite" of best/. Empty if there is none."""
-        try:
+        with explaining(f"{self.best / BEST_RECORD} is damaged", remedy=f"move {self.best} away"):
             return dict(json.loads((self.best / BEST_RECORD).read_text())) if self.best.exists() else {}
-        except (OSError, ValueError, TypeError) as error:
-            raise InputError(
-                f"{self.best / BEST_RECORD} is damaged ({error}): move {self.best} away"
-            ) from None
 
     def rollout_files(self) -> dict[int, Path]:
         """By step."""
@@ -201,9 +197,8 @@ class RunFolder:
         for folder in (self.path, self.checkpoints, self._rollouts, self.evals):
             tidy(folder)
         warnings = self._keep_what_is_lost(done, text)
-        self._rewrite_metrics([line for step, line in self._logged().items() if step <= done])
-        with writing(self._recipe) as unfinished:
-            unfinished.write_text(text, encoding="utf-8")
+        write_text(self._metrics, "".join(line for step, line in self._logged().items() if step <= done))
+        write_text(self._recipe, text)
         for step, path in self.rollout_files().items():
             if step > done:
                 discard(path)
@@ -220,20 +215,18 @@ class RunFolder:
                 shutil.copytree(self.base, aside.base, dirs_exist_ok=True)
             for path in filter(Path.exists, paths):
                 path.rename(aside.path / path.relative_to(self.path))
-        aside._rewrite_metrics(list(self._logged().values()))
+        write_text(aside._metrics, "".join(self._logged().values()))
         return aside.path
 
     def log_metrics(self, metrics: dict[str, Any]) -> None:
-        with explaining_failure(self._metrics), self._metrics.open("a") as file:
-            print(_line(metrics), end="", file=file, flush=True)
-            os.fsync(file.fileno())  # so that no checkpoint is ever ahead of the metrics
+        append(self._metrics, _line(metrics).encode())  # so that no checkpoint is ever ahead of the metrics
 
     def add_to_last_step(self, scores: dict[str, Any], seconds: float = 0) -> None:
         """An evaluation is long, so its step's line and any checkpoint are written before it."""
         lines = list(self._logged().values())
         if lines and not scores.keys() <= (last := json.loads(lines[-1])).keys():
             spent = {key: last.get(key, 0) + seconds for key in ("seconds", "seconds/eval") if seconds}
-            self._rewrite_metrics([*lines[:-1], _line(last | scores | spent)])
+            write_text(self._metrics, "".join([*lines[:-1], _line(last | scores | spent)]))
 
     def log_rollouts(self, step: int, rows: Iterable[dict[str, Any]], compress: bool = False) -> None:
         path = self._rollouts / (f"{step}.jsonl" + ".gz" * compress)
@@ -269,10 +262,6 @@ class RunFolder:
         first = re.match(r'{"step": (\d+)', text)
         lines = (line for line in text.splitlines(keepends=True) if line.endswith("\n"))
         return dict(enumerate(lines, int(first[1]) if first else 1))
-
-    def _rewrite_metrics(self, lines: list[str]) -> None:
-        with writing(self._metrics) as unfinished:
-            unfinished.write_text("".join(lines))
 
 
 def _line(metrics: dict[str, Any]) -> str:

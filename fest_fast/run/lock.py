@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, explaining
 
 
 @contextmanager
 def locked(folder: Path, holder: str) -> Iterator[None]:
-    try:
+    with explaining(f"out: {folder} cannot be written to", OSError):
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / ".lock").open("w")
-    except OSError as error:
-        raise InputError(f"out: {folder} cannot be written to: {error.strerror}") from None
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

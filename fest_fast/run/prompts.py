@@ -7,7 +7,7 @@ from typing import Any
 
 from ..data.prompt_table import NotJson, PromptTable, read_about, read_prompts, write_prompts
 from ..data.streams import Selection
-from ..errors import InputError, first_line
+from ..errors import explaining
 from .atomic import writing
 from .folder import RunFolder
 
@@ -31,7 +31,7 @@ def own_prompts(
     """If it chose them by these settings, without these problems. A resumed run may have kept more out."""
     if not (run.has_begun() and run.prompts.exists()):
         return None
-    try:
+    with explaining(f"{run.prompts} is damaged", remedy="delete it to have it made again from the data"):
         about = read_about(run.prompts)
         kept_out = set(about["held_out"])
         is_held_out = held_out == kept_out if for_a_branch else held_out <= kept_out
@@ -41,7 +41,3 @@ def own_prompts(
         problems = PromptTable(islice(prompts, about["problems"]))
         known = {key: about[key] for key in ("summary", "fingerprint", "files")}
         return Selection(problems, list(prompts), **known, sizes=about.get("sizes", {}))
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{run.prompts} is damaged ({first_line(error)}): delete it to have it made again from the data"
-        ) from None

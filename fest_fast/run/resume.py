@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from ..errors import InputError, first_line
+from ..errors import InputError, explaining
 from ..records import Saved, Stateful
 from . import checkpoint_files as files
 from .atomic import discard
@@ -65,14 +65,11 @@ def load_parts(
 
     if not path.is_dir():
         raise InputError(f"a rank cannot find {path}: every node must see the same run folder")
-    try:
+    remedy = "move it away to resume from the one before"
+    with explaining(f"{path} cannot be loaded", files.Damaged, OSError, SafetensorError, remedy=remedy):
         saved = Saved(partial(read, path), file, files.read_manifest(path), device)
         for part in parts:
             part.load_state_dict(saved)
-    except (files.Damaged, OSError, SafetensorError) as error:
-        raise InputError(
-            f"{path} cannot be loaded ({first_line(error)}): move it away to resume from the one before"
-        ) from None
 
 
 def read_for_a_branch(path: Path, tensors: dict[str, torch.Tensor]) -> None:

@@ -4,12 +4,12 @@ import os
 import shutil
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-from ..errors import InputError, first_line
+from ..errors import InputError, explaining
 from ..recipe.schema import Recipe
 from . import checkpoint_files as files
 from .folder import RunFolder
@@ -76,11 +76,5 @@ class Snapshot:
         finally:
             self._let_go()
 
-    @contextmanager
-    def explaining_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except (files.Damaged, OSError) as error:
-            raise InputError(
-                f"{self.path} is damaged ({first_line(error)}): name another checkpoint"
-            ) from None
+    def explaining_damage(self) -> AbstractContextManager[None]:
+        return explaining(f"{self.path} is damaged", files.Damaged, OSError, remedy="name another checkpoint")

@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ..errors import InputError, RunError, first_line
+from ..errors import InputError, RunError, explaining, first_line
 from ..recipe.schema import LogSettings, Recipe
-from .atomic import explaining_failure, writing
+from .atomic import explaining_failure, write_text
 
 Log = Callable[[int, dict[str, float]], None]
 
@@ -72,9 +72,8 @@ def _wandb(recipe: Recipe, folder: Path) -> Iterator[Log]:
     import wandb
 
     if not (saved := folder / "wandb-id").exists():
-        with writing(saved) as partial:
-            partial.write_text(uuid.uuid4().hex)
-    try:
+        write_text(saved, uuid.uuid4().hex)
+    with explaining("log.wandb: Weights & Biases did not start", kind=RunError):
         run = wandb.init(
             project=recipe.log.wandb,
             name=recipe.log.wandb_name or folder.absolute().name,
@@ -83,8 +82,6 @@ def _wandb(recipe: Recipe, folder: Path) -> Iterator[Log]:
             dir=folder,
             settings=wandb.Settings(console="off", quiet=True),
         )
-    except Exception as error:
-        raise RunError(f"log.wandb: Weights & Biases did not start: {first_line(error)}") from None
     try:
         run.config.update(recipe.values(), allow_val_change=True)
         run.define_metric("*", step_metric="step")  # its own step may never go back, and ours does

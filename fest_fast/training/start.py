@@ -1,7 +1,7 @@
 """Builds a trainer from a recipe, runs it, and saves its model."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 
 from ..distributed.ranks import Ranks
@@ -67,7 +67,7 @@ def train(asked: Recipe, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> No
         console.summarise(*engine.summary)
         with ranks.failing_together():
             # After the engine, so that the last one is whole before the engine closes.
-            checkpoints = opened(Checkpoints(recipe, ranks, state.to_save, state.fingerprint))
+            checkpoints = opened(closing(Checkpoints(recipe, ranks, state.to_save, state.fingerprint)))
             if recipe.model.grad_vocab < 1:
                 first = inputs.streams.at(1)
                 console.summarise(check_grad_vocab(learner.policy, first["demos"] or first["problems"]))
@@ -84,7 +84,7 @@ def train(asked: Recipe, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> No
 
         stop = opened(Stop(ranks, in_step=recipe.optim.shard or recipe.rollout.tensor_parallel != 1))
         loop = SamplingLoop(engine, codec.stop_ids, ranks, task.responder)
-        grading = opened(Grading(codec, task.grader))
+        grading = opened(closing(Grading(codec, task.grader)))
         sampler = Sampler(
             recipe, stop, learner.meter, loop, grading, state.history, inputs.streams.replacements,
             samples_demo_prompts=learner.method.demo_rollouts != "none",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, groupby
 from typing import Any, Self
 
-from ..errors import InputError, RunError
+from ..errors import InputError, RunError, explaining
 from ..records import Verdict
 from ._built_in import BUILT_IN, BuiltIn
 from ._conventions import OPTIONAL, Attempt
@@ -22,10 +22,8 @@ def _pickled(function: Callable[..., Any]) -> bytes:
     """By value, if it comes from a script or a notebook."""
     import cloudpickle
 
-    try:
+    with explaining("the reward function cannot be sent to a worker process"):
         return cloudpickle.dumps(function)
-    except Exception as error:
-        raise InputError(f"the reward function cannot be sent to a worker process: {error}") from None
 
 
 def usual_workers() -> int:

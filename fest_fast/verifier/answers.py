@@ -7,7 +7,7 @@ from functools import lru_cache
 from types import ModuleType
 from typing import NamedTuple
 
-from ..errors import RunError
+from ..errors import RunError, explaining
 from ..escapes import as_typed
 from ..notation import respelled
 
@@ -46,16 +46,12 @@ class Claim(NamedTuple):
 
 def native() -> ModuleType:
     """Imported only when needed, so that a user's own function needs no compiler."""
-    try:
+    remedy = "in the source tree, run `pip install -e .` or `python setup.py build_ext --inplace`"
+    with explaining("the C++ verifier is not built", ImportError, remedy=remedy, kind=RunError):
         module = importlib.import_module("._native", __package__)
         if not hasattr(module, "find"):
             raise ImportError("the one that is there was built from older sources")
         return module
-    except ImportError as error:
-        raise RunError(
-            f"the C++ verifier is not built ({error}): in the source tree, run `pip install -e .` "
-            "or `python setup.py build_ext --inplace`"
-        ) from None
 
 
 def commitments(cases: Sequence[Case], needs_a_box: bool = False, threads: int = 1) -> list[Commitment]:
