@@ -7,6 +7,7 @@ from typing import Any
 from fest_fast.data.examples import Example, problem_key, read_source
 from fest_fast.data.files import read_rows
 from fest_fast.recipe.schema import Named, Recipe, RewardSettings
+from fest_fast.records import Response
 from fest_fast.verifier import Verdict
 from fest_fast.verifier.grader import Grader, resolve_grading
 
@@ -83,4 +84,4 @@ def accuracy(shared: Path, verdicts: dict[str, list[Verdict]]) -> dict[str, Any]
 
 
 def _accepted(grader: Grader, responses: list[str], examples: list[Example]) -> int:
-    return sum(verdict.correct for verdict in grader.grade(responses, examples))
+    return sum(verdict.correct for verdict in grader.grade(list(map(Response, responses, examples))))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from fest_fast.data.examples import Example
+from fest_fast.records import Response
 from fest_fast.verifier.grader import Grader
 
 Policy = Callable[[str], str]  # from the problem to the response
@@ -80,7 +81,9 @@ POLICIES: dict[str, dict[str, Policy]] = {
 
 
 def score(grader: Grader, examples: Sequence[Example], policy: Policy) -> int:
-    return sum(verdict.correct for verdict in grader.grade([policy(x.question) for x in examples], examples))
+    return sum(
+        verdict.correct for verdict in grader.grade([Response(policy(x.question), x) for x in examples])
+    )
 
 
 def commonest_golds_score(grader: Grader, examples: Sequence[Example]) -> int:

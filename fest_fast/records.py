@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -22,6 +22,11 @@ class Verdict:
     reward: float
     reason: str = ""  # why, for a timeout or an error
     parts: dict[str, float] = field(default_factory=dict, hash=False)  # that the function named
+
+    @property
+    def failed(self) -> bool:
+        """Whether the reward gave no verdict."""
+        return self.decided_by in ("timeout", "error")
 
 
 class Trace:
@@ -128,6 +133,32 @@ class Prompt:
     full_answer: str = ""  # with the unit or the order that `answer` lacks
     question: str = ""  # by which the grader knows an echo
     source: str = ""  # its entry of data.problems, where there are several
+
+
+class Gold(Protocol):
+    """What a grader needs of a `Prompt`, or of a file's example."""
+
+    @property
+    def answer(self) -> str: ...
+    @property
+    def full_answer(self) -> str: ...
+    @property
+    def question(self) -> str: ...
+    @property
+    def choices(self) -> tuple[str, ...]: ...
+    @property
+    def row(self) -> bytes: ...
+
+
+class Response(NamedTuple):
+    """All that a grader can be told of one. Of a dialogue, the text and the ids are its last turn's."""
+
+    text: str
+    gold: Gold
+    prompt: str = ""
+    ids: Sequence[int] = ()
+    cut_off: bool = False
+    dialogue: Dialogue | None = None
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import random
 from collections.abc import Callable
 from statistics import fmean
 
-from ..data.demos import can_grade, dialogue_of
+from ..data.demos import as_written, can_grade
 from ..data.examples import Example
 from ..data.rows import quoted
 from ..data.tokens import Codec
 from ..errors import RunError
-from ..records import Verdict, mean_parts
+from ..records import Rollout, Verdict, mean_parts
 from ..verifier.advice import failures, right_at_warning
 from ..verifier.grader import Grader
 
@@ -55,10 +55,9 @@ def check_demos(worked: list[Example], grader: Callable[[], Grader], codec: Code
 
 def _grade(worked: list[Example], grader: Grader, codec: Codec | None) -> list[Verdict]:
     """With a model, each demo is graded just as it would be had the model written it."""
-    dialogues = [dialogue_of(e, grader, codec) for e in worked]
+    demos = [as_written(example, (), grader, codec) for example in worked]
     if codec is None:
-        asked = [str(e.problem) for e in worked]
-        return grader.grade([str(e.demo) for e in worked], worked, prompts=asked, dialogues=dialogues)
-    prompts = codec.each_prompt_ids([e.problem for e in worked])
-    demos = [codec.demo_ids(e.problem, e.demo) for e in worked]
-    return grader.grade_ids(codec, worked, list(prompts), demos, [False] * len(worked), dialogues)[1]
+        return grader.grade(demos)
+    each = zip(codec.each_prompt_ids([example.problem for example in worked]), demos, strict=True)
+    rollouts = [Rollout(prompt, list(x.ids), cut_off=False, dialogue=x.dialogue) for prompt, x in each]
+    return grader.grade_rollouts(codec, worked, rollouts)

@@ -21,7 +21,7 @@ from ..data.table import Table
 from ..errors import InputError
 from ..notation import plain_notation
 from ..recipe.schema import Recipe
-from ..records import stored_dialogue
+from ..records import Response, stored_dialogue
 from ..verifier.grader import Grader, resolve_grading
 from .common import add_reward_flags, reward_flags
 
@@ -47,27 +47,21 @@ def run(options: Namespace) -> int:
     numbers, rows = zip(*numbered, strict=True)
     with Grader(recipe.reward) as grader:
         asked = _as_in_training(numbered, Table(options.file, recipe.data, with_rows=True))
-        responses, golds = [], []
+        responses = []
         for place, (number, row) in enumerate(numbered):
             try:
-                responses.append(_text(row, "response"))
+                text = _text(row, "response")
                 gold = asked.get(place) or _bare_gold(row, grader, cleans=options.clean_answers == "true")
             except InputError as error:
                 raise bad_row(options.file, number, error) from None
-            golds.append(replace(gold, row=pickle.dumps(row)) if grader.reads_rows else gold)
+            gold = replace(gold, row=pickle.dumps(row)) if grader.reads_rows else gold
+            prompt = _cell(row, "prompt", str) or str(gold.problem) or _cell(row, "problem", str)
+            ids = [n for n in _cell(row, "response_ids", list) if type(n) is int]
+            cut_off = _cell(row, "cut_off", bool)
+            responses.append(Response(text, gold, prompt, ids, cut_off, stored_dialogue(row)))
         if not cleaning and recipe.reward.function == "math-verify":
-            _warn_of_unclean([gold.answer for gold in golds if not gold.problem])
-        verdicts = grader.grade(
-            responses,
-            golds,
-            prompts=[
-                _cell(row, "prompt", str) or str(gold.problem) or _cell(row, "problem", str)
-                for row, gold in zip(rows, golds, strict=True)
-            ],
-            response_ids=[[n for n in _cell(row, "response_ids", list) if type(n) is int] for row in rows],
-            cut_offs=[_cell(row, "cut_off", bool) for row in rows],
-            dialogues=list(map(stored_dialogue, rows)),
-        )
+            _warn_of_unclean([x.gold.answer for place, x in enumerate(responses) if place not in asked])
+        verdicts = grader.grade(responses)
     for row, verdict in zip(rows, verdicts, strict=True):
         added: Row = {"correct": verdict.correct, "decided_by": verdict.decided_by}
         added |= {"reward": verdict.reward} if grader.is_own else {}

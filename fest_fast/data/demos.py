@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ..errors import InputError, RunError
 from ..labels import undressed
 from ..recipe.schema import Recipe
-from ..records import Dialogue, Trace, Verdict
+from ..records import Dialogue, Response, Trace
 from ..verifier.answers import Case, commitments
 from ..verifier.grader import Grader
 from .conversations import Conversation, Transcript, turns_of
@@ -61,11 +61,11 @@ def demo_faults(
     A low reward alone may be for a demo's format or style, or because no answer was found in it. So the
     grader is asked only where the demo seems to conclude with something else than the gold.
     """
-    is_own = ":" in recipe.reward.function
-    faults = [_CUT if _is_cut_short(example, recipe.rollout.stop) else "" for example in examples]
+    is_own, stop = ":" in recipe.reward.function, recipe.rollout.stop
+    faults = [_CUT if _is_cut_short(example, stop) else "" for example in examples]
     doubted = [n for n, x in enumerate(examples) if x.demo and not faults[n] and _is_doubted(x, is_own)]
     if doubted and can_grade(grader(), codec):
-        verdicts = _grade([examples[n] for n in doubted], recipe.rollout.stop, grader(), codec)
+        verdicts = grader().grade([as_written(examples[n], stop, grader(), codec) for n in doubted])
         for n, verdict in zip(doubted, verdicts, strict=True):
             earned_nothing = verdict.reward <= 0 and not verdict.reason
             is_wrong = not verdict.correct if examples[n].answer else earned_nothing
@@ -78,15 +78,12 @@ def can_grade(grader: Grader, codec: Codec | None) -> bool:
     return has_its_ids and not grader.reads_environment
 
 
-def _grade(worked: list[Example], stop: Sequence[str], grader: Grader, codec: Codec | None) -> list[Verdict]:
-    """As they are written, since whether a demo is right does not depend on the tokenizer."""
-    return grader.grade(
-        [up_to_stop(e.demo, stop) for e in worked],
-        worked,
-        prompts=[codec.render(e.problem) if codec else str(e.problem) for e in worked],
-        response_ids=[codec.demo_ids(e.problem, e.demo) for e in worked] if codec else None,
-        dialogues=[dialogue_of(e, grader, codec) for e in worked],
-    )
+def as_written(example: Example, stop: Sequence[str], grader: Grader, codec: Codec | None) -> Response:
+    """Its demo, to be graded. Whether that is right does not depend on the tokenizer."""
+    prompt = codec.render(example.problem) if codec else str(example.problem)
+    ids = codec.demo_ids(example.problem, example.demo) if codec else ()
+    dialogue = dialogue_of(example, grader, codec)
+    return Response(up_to_stop(example.demo, stop), example, prompt, ids, dialogue=dialogue)
 
 
 def dialogue_of(example: Example, grader: Grader, codec: Codec | None) -> Dialogue | None:
@@ -98,7 +95,7 @@ def dialogue_of(example: Example, grader: Grader, codec: Codec | None) -> Dialog
     for n in (n for n, turn in enumerate(turns) if turn.role == "assistant"):
         text = Transcript.of(Conversation(turns[: n + 1]))
         if codec:
-            (text,) = codec.response_texts([codec.demo_ids(example.problem, text)], special_tokens=True)
+            text = codec.response_text(codec.demo_ids(example.problem, text), special_tokens=True)
         messages[n]["content"] = str(text)
     return Dialogue(messages)
 

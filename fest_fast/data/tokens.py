@@ -127,11 +127,12 @@ class Codec:
         """
         return self._turns.between(turn_ids, messages)
 
-    def response_texts(self, responses: Sequence[list[int]], special_tokens: bool = False) -> list[str]:
+    def response_text(self, ids: list[int], special_tokens: bool) -> str:
         """Ids beyond the tokenizer, where a model pads its vocabulary, decode to nothing."""
-        bodies = [ids[:-1] if ids[-1] in self.stop_ids else ids for ids in responses]
-        texts = (self.decode(ids, skip_special_tokens=not special_tokens) for ids in bodies)
-        return [up_to_stop(text, self.stop_ids.strings) for text in texts]
+        text = self.decode(
+            ids[:-1] if ids[-1] in self.stop_ids else ids, skip_special_tokens=not special_tokens
+        )
+        return up_to_stop(text, self.stop_ids.strings)
 
     def render(self, problem: Conversation) -> str:
         messages, tools = problem.messages(), problem.tools()

@@ -1,19 +1,15 @@
 """Which problem the teacher is asked next, and which of its responses become demos."""
 
-import sys
 from argparse import Namespace
 from collections import Counter, deque
 from functools import cache
-
-from tqdm import tqdm
 
 from ..data.stops import up_to_stop
 from ..data.tokens import Codec
 from ..errors import RunError
 from ..recipe.schema import Recipe
-from ..records import Verdict
-from ..run.console import Console
-from ..verifier.advice import failures
+from ..records import Response, Verdict
+from ..run.console import Console, progress_bar
 from ..verifier.grader import Grader
 from .journal import Entry, Journal
 from .problems import Problems
@@ -38,11 +34,7 @@ class Collection:
         self._tried, self._faults = Counter(entry["problem"] for entry in self.responses), Counter[str]()
         self.waiting, self._warn = deque[str](), cache(lambda text: self.console.say(f"warning: {text}"))
         self.console.say(*journal.summary, *problems.summary)
-        pace = {
-            "mininterval": 0.1 if sys.stderr.isatty() else 60,
-            "miniters": 0,
-        }  # a log keeps every redrawing
-        self._bar = tqdm(total=options.count, initial=len(self._done), unit=" demos", **pace)
+        self._bar = progress_bar(len(self._done), options.count, "demos")
 
     @property
     def needed(self) -> int:
@@ -113,10 +105,10 @@ class Collection:
         if not text.rpartition("</think>")[2].strip():
             return "with no answer"
         prompt = codec.render(example.problem) if codec else str(example.problem)
-        (verdict,) = self.grader.grade([text], [example], prompts=[prompt], response_ids=[ids])
-        if reason := failures([verdict])[1]:
-            self._warn(f"grading failed: {reason}")
-        return "not graded" if reason else "" if verdict.correct else "wrong"
+        (verdict,) = self.grader.grade([Response(text, example, prompt, ids)])
+        if verdict.failed:
+            self._warn(f"grading failed: {verdict.reason}")
+        return "not graded" if verdict.failed else "" if verdict.correct else "wrong"
 
     def _spent(self) -> str:
         read, written = (sum(x[key] for x in self.responses) for key in ("prompt_tokens", "tokens"))

@@ -1,17 +1,18 @@
 """Samples and grades a suite, a piece at a time, into a folder."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
 
 from ..distributed.signals import Stop
 from ..errors import InputError, RunError
-from ..records import Dialogue, Rollout, Trace, Verdict, stored_dialogue
+from ..records import Rollout, Verdict, stored_dialogue
 from ..redaction import without_message
 from ..rollout.loop import GroupRequest, SamplingLoop, engine_seed
+from ..run.console import progress_bar
 from ..verifier.advice import environment_failure, failures
 from .folder import EvalFolder, Rows
+from .scores import Results
 from .suite import Problem, Suite
 from .task import Task
 
@@ -27,87 +28,73 @@ class Evaluator:
         self.failure = ""  # of the grader, in full, for the terminal alone
 
     def run(
-        self,
-        folder: EvalFolder,
-        loop: SamplingLoop,
-        stop: Stop,
-        progress: Callable[[int], None] = lambda done: None,
-    ) -> dict[str, Any]:
-        """Goes on from what the folder holds, and returns the results. The ranks are `failing_together`."""
+        self, folder: EvalFolder, loop: SamplingLoop, stop: Stop, shows_progress: bool = False
+    ) -> Results:
+        """Goes on from what the folder holds. The ranks are `failing_together`."""
         problems, sampling, ranks = self.suite.problems, self.suite.sampling, stop.ranks
-        responses = _VLLM_PIECE if sampling.engine == "vllm" else sampling.batch_size
-        piece = max(responses // sampling.group_size, 1) * ranks.count
-        reasons: list[str] = []  # why each rollout's environment failed, if it did
-        unstored: Rows = []  # while most have failed, so that a retry is afresh
-        for start in range(ranks.on_first(partial(folder.begin, problems, piece)), len(problems), piece):
-            progress(start)
-            seed = engine_seed(self.suite.about["seed"], start, ranks.rank, _EVALUATION)
-            asked = problems[start : start + piece]
-            answer = partial(self._answer, loop, asked[ranks.rank :: ranks.count], seed)
-            shares, failed = zip(*ranks.gather(stop.unless_asked(answer)), strict=True)
-            reasons += chain(*failed)
-            groups = [shares[place % ranks.count][place // ranks.count] for place in range(len(asked))]
-            unstored += (row for group in groups for row in group)
-            if not (message := environment_failure(reasons, 0.5)):
-                ranks.on_first(partial(folder.append, unstored))
-                unstored = []
-            elif len(reasons) >= _FEWEST_JUDGED * sampling.group_size or start + piece >= len(problems):
-                ranks.leave_together(RunError(message))
-        progress(len(problems))
+        piece = self.suite.problems_at_once(_VLLM_PIECE) * ranks.count
+        verdicts: list[Verdict] = []
+        unstored: Rows = []  # while the environment has failed in most, so that a retry is afresh
+        if (done := ranks.on_first(partial(folder.begin, problems, piece))) and shows_progress:
+            print(f"  resuming after {done:,} problems", flush=True)
+        with progress_bar(done, len(problems), "problems", shows_progress) as bar:
+            for start in range(done, len(problems), piece):
+                seed = engine_seed(self.suite.about["seed"], start, ranks.rank, _EVALUATION)
+                asked = problems[start : start + piece]
+                answer = partial(self._answer, loop, asked[ranks.rank :: ranks.count], seed)
+                shares, graded = zip(*ranks.gather(stop.unless_asked(answer)), strict=True)
+                verdicts += chain(*graded)
+                unstored += chain(*(shares[n % ranks.count][n // ranks.count] for n in range(len(asked))))
+                if not (message := environment_failure(verdicts, 0.5)):
+                    ranks.on_first(partial(folder.append, unstored))
+                    unstored = []
+                elif len(verdicts) >= _FEWEST_JUDGED * sampling.group_size or start + piece >= len(problems):
+                    ranks.leave_together(RunError(message))
+                bar.update(len(asked))
         return ranks.on_first(folder.finish)
 
-    def _answer(self, loop: SamplingLoop, problems: list[Problem], seed: int) -> tuple[list[Rows], list[str]]:
-        """With each rollout's failure of its environment."""
+    def _answer(
+        self, loop: SamplingLoop, problems: list[Problem], seed: int
+    ) -> tuple[list[Rows], list[Verdict]]:
         requests = [GroupRequest(problem.prompt, row=problem.example.row) for problem in problems]
         groups = loop.sample(requests, seed, self.suite.sampling, self.suite.top_p)
-        each = [(p, n, x) for p, group in zip(problems, groups, strict=True) for n, x in enumerate(group)]
-        rows = [
-            {
-                "benchmark": problem.benchmark,
-                "problem_id": problem.id,
-                "sample": number,
-                **problem.example.problem.cells(),
-                "answer": problem.example.full_answer or problem.example.answer,
-                "tokens": rollout.token_count,
-                "cut_off": rollout.cut_off,
-                "response_ids": rollout.response,
-                **_dialogue_cells(rollout),
-            }
-            for problem, number, rollout in each
-        ]
-        dialogues = [rollout.dialogue for _, _, rollout in each]
-        graded = iter(self.graded(rows, dialogues))
-        return [[next(graded) for _ in group] for group in groups], [x.failure for x in dialogues if x]
+        each = list(zip(problems, groups, strict=True))
+        verdicts = self._grade([problem for problem, group in each for _ in group], list(chain(*groups)))
+        return [[_row(problem, *x) for x in enumerate(group)] for problem, group in each], verdicts
 
-    def graded(self, rows: Rows, dialogues: Sequence[Dialogue | None] = ()) -> Rows:
-        """With their text and verdict, whether they are new or stored."""
-        dialogues = dialogues or list(map(stored_dialogue, rows))
-        asked = [self._problems[row["benchmark"], row["problem_id"]] for row in rows]
-        golds, prompts = [problem.example for problem in asked], [problem.prompt for problem in asked]
-        cut_offs, grader = [row["cut_off"] for row in rows], self._grader
-        if all("response_ids" in row for row in rows):
-            ids = [Trace([], x["response_ids"], bytes(x.get("response_mask", ()))).last_turn() for x in rows]
-            texts, verdicts = grader.grade_ids(self._codec, golds, prompts, ids, cut_offs, dialogues)
-        elif "response_ids" in grader.wants:
+    def graded_again(self, rows: Rows) -> Rows:
+        if "response_ids" in self._grader.wants and not all("response_ids" in row for row in rows):
             raise InputError(
                 "this reward asks for response_ids, which these responses lack: pass a new --out"
             )
-        else:
-            texts, shown = [row["response"] for row in rows], grader.shown_prompts(self._codec, prompts)
-            verdicts = grader.grade(texts, golds, prompts=shown, cut_offs=cut_offs)
-        self.failure = failures(verdicts)[1] or self.failure
+        asked = [self._problems[row["benchmark"], row["problem_id"]] for row in rows]
+        self._grade(asked, rollouts := list(map(_stored_rollout, asked, rows)))
         kept = ({key: cell for key, cell in row.items() if key not in ("parts", "failure")} for row in rows)
-        return [row | _cells(text, verdict) for row, text, verdict in zip(kept, texts, verdicts, strict=True)]
+        return [row | _graded_cells(rollout) for row, rollout in zip(kept, rollouts, strict=True)]
+
+    def _grade(self, problems: list[Problem], rollouts: list[Rollout]) -> list[Verdict]:
+        verdicts = self._grader.grade_rollouts(self._codec, [x.example for x in problems], rollouts)
+        self.failure = failures(verdicts)[1] or self.failure
+        return verdicts
 
 
-def _dialogue_cells(rollout: Rollout) -> dict[str, Any]:
-    """A row's "messages" are its prompt's."""
-    if not rollout.dialogue:
-        return {}
-    return {"response_mask": list(rollout.response_mask), "dialogue": rollout.dialogue.messages}
+def _row(problem: Problem, sample: int, rollout: Rollout) -> dict[str, Any]:
+    example = problem.example
+    row = {"benchmark": problem.benchmark, "problem_id": problem.id, "sample": sample}
+    row |= example.problem.cells() | {"answer": example.full_answer or example.answer}
+    row |= {"tokens": rollout.token_count, "cut_off": rollout.cut_off, "response_ids": rollout.response}
+    if rollout.dialogue:  # a row's "messages" are its prompt's
+        row |= {"response_mask": list(rollout.response_mask), "dialogue": rollout.dialogue.messages}
+    return row | _graded_cells(rollout)
 
 
-def _cells(text: str, verdict: Verdict) -> dict[str, Any]:
-    cells = {"response": text, "reward": verdict.reward, "correct": verdict.correct}
+def _stored_rollout(problem: Problem, row: dict[str, Any]) -> Rollout:
+    trace = problem.prompt, row.get("response_ids", []), bytes(row.get("response_mask", ()))
+    return Rollout(*trace, cut_off=row["cut_off"], text=row["response"], dialogue=stored_dialogue(row))
+
+
+def _graded_cells(rollout: Rollout) -> dict[str, Any]:
+    verdict = rollout.verdict
+    cells = {"response": rollout.text, "reward": verdict.reward, "correct": verdict.correct}
     optional = {"parts": verdict.parts, "failure": without_message(verdict.reason)}
     return cells | {"decided_by": verdict.decided_by} | {key: x for key, x in optional.items() if x}

@@ -11,11 +11,12 @@ from ..errors import InputError, explaining
 from ..redaction import without_home
 from ..run.atomic import append, write_text, writing
 from ..run.migrations import evaluation_settings, grader_of
-from .graders import GRADING_KEYS
 from .scores import score
 from .suite import Problem
 
 FORMAT, _GRADED_AT_ONCE = 1, 4096
+# The settings that its responses do not depend on. "suite" is a hash that covers the others.
+_OF_THE_GRADING = ("reward", "grader", "right_at", "suite")
 Rows = list[dict[str, Any]]
 
 
@@ -33,7 +34,7 @@ class EvalFolder:
         """In all but the grading, which `grade_again` can change."""
         if not self._settings.exists() and any(self.path.glob("[!.]*")):
             raise InputError(f"{self.path} holds files that are not an evaluation's: pass another --out")
-        if key := self._first_difference(GRADING_KEYS):
+        if key := self._first_difference(_OF_THE_GRADING):
             what = {
                 "order": "other problems, or its files in another order",
                 "weights": "other weights",
@@ -108,7 +109,7 @@ class EvalFolder:
 
     def _has_the_same_responses(self) -> bool:
         try:
-            return self._settings.exists() and not self._first_difference(GRADING_KEYS)
+            return self._settings.exists() and not self._first_difference(_OF_THE_GRADING)
         except InputError:  # a damaged neighbour is no concern of this evaluation's
             return False
 

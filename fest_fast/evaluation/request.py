@@ -1,19 +1,31 @@
-"""What the arguments of `fest-fast eval` mean, as a recipe."""
+"""The model that `fest-fast eval` or `fest-fast demos` names: its recipe, its tokenizer and its engine."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..data.sources import each_source, locate
+from ..data.tokens import Codec
+from ..distributed.ranks import Ranks
 from ..errors import InputError
 from ..methods.refusals import OF_TURNS, refuse_the_idle
+from ..model.loading import adapters_base, load_config
 from ..own_code import locate_code
 from ..recipe.schema import Recipe
-from ..run.export import model_settings
+from ..rollout.engine import Engine
+from ..rollout.opening import open_engine
+from ..run.atomic import explaining_failure, remove
+from ..run.base import open_codec
+from ..run.export import model_settings, write_converted, write_model
 from ..run.folder import RunFolder
 from ..run.snapshot import Snapshot
+from ..tools import load_tools
 from .suite import digest, how_computed
 
 # A run is evaluated as it was trained: with these of its settings.
@@ -54,12 +66,9 @@ class Request:
             run, values, own_model = snapshot.run, snapshot.run.settings(), model_settings(snapshot, base)
             place["model.path"] = own_model.path
             inherited = {"eval.max_tokens": values.get("rollout.max_tokens", "auto"), "data.skip_answers": ()}
-            inherited |= {key: values[key] for key in _INHERITED if key in values}
-            inherited |= {
-                f"model.{name}": getattr(own_model, name) for name in ("rope_theta", "max_positions")
-            }
+            inherited |= {key: values[key] for key in (*_INHERITED, "reward.special_tokens") if key in values}
+            inherited |= {f"model.{x}": getattr(own_model, x) for x in ("rope_theta", "max_positions")}
             inherited["data.date"] = run.template_date()
-            inherited["reward.special_tokens"] = run.special_tokens()
             inherited |= objects.get(run.path.resolve(), {})
             run.require_no_code_of_its_own({key: x for key, x in inherited.items() if key not in given})
             if "reward.function" in given:  # the run's cleaning and threshold were chosen for its own
@@ -74,6 +83,35 @@ class Request:
         named = [part for part in ("problem", "answer") if f"data.{part}_column" in given]
         template_of = snapshot.run if snapshot and "data.template" not in given else None
         return cls(recipe, snapshot, named, base, template_of)
+
+    def open_codec(self) -> tuple[Any, Codec]:
+        """With the model's config."""
+        config, tools = load_config(self.recipe.model, to_train=False), load_tools(self.recipe.rollout.tools)
+        return config, open_codec(self.recipe.model.path, config, self.recipe, self.template_of, tools)
+
+    @contextmanager
+    def open_engine(
+        self, recipe: Recipe, ranks: Ranks, config: Any, longest: int, scratch: Path
+    ) -> Iterator[Engine]:
+        """Engines load a model's folder, so a checkpoint or an adapter becomes one, in `scratch`."""
+        with ExitStack() as stack:
+            with ranks.failing_together(), explaining_failure(folder := scratch / ".model"):
+                if write := self._export(recipe):
+                    recipe = recipe.changed({"model.path": str(folder)})
+                if write and ranks.first:
+                    remove(folder)
+                    stack.callback(remove, folder)
+                    write(folder, getattr(torch, recipe.model.dtype))
+            yield stack.enter_context(open_engine(recipe, ranks, config, longest))
+
+    def _export(self, recipe: Recipe) -> Callable[..., None] | None:
+        """An engine would round merged adapters to the nearest bf16, and so drop their small changes."""
+        if not (snapshot := self.snapshot):
+            return partial(write_converted, path) if adapters_base(path := recipe.model.path) else None
+        is_rounded = recipe.model.dtype == "bfloat16" and snapshot.recipe().model.lora_rank
+        return (
+            partial(write_model, snapshot, base=self.base) if snapshot.is_checkpoint or is_rounded else None
+        )
 
     def about(self, recipe: Recipe) -> dict[str, Any]:
         """What decides the responses, beside the suite."""

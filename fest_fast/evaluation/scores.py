@@ -21,14 +21,12 @@ def score(rows: Iterable[dict[str, Any]], samples: int) -> Results:
         verdict = Verdict(row["correct"], row["decided_by"], row["reward"], parts=row.get("parts", {}))
         verdicts[row["benchmark"]].append(verdict)
         right[row["benchmark"]][row["problem_id"]] += int(row["correct"])
-        failed = row["decided_by"] in ("timeout", "error")
-        totals[row["benchmark"]].update(length=row["tokens"], cut_off=row["cut_off"], ungraded=failed)
+        total = totals[row["benchmark"]]
+        total.update(length=row["tokens"], cut_off=row["cut_off"], ungraded=verdict.failed)
         if "dialogue" in row:
             roles = Counter(message["role"] for message in row["dialogue"])
             failed = row["decided_by"] == "environment"
-            totals[row["benchmark"]].update(
-                turns=roles["assistant"], tool_calls=roles["tool"], environment_failed=failed
-            )
+            total.update(turns=roles["assistant"], tool_calls=roles["tool"], environment_failed=failed)
     counts = {name: list(by_problem.values()) for name, by_problem in right.items()}
     benchmarks = {
         name: {
@@ -87,9 +85,8 @@ def table(results: Results) -> list[str]:
 
 def grading_warnings(results: Results, failure: str = "") -> list[str]:
     mean = results["mean"]
-    misread = "reward_range" in mean and right_at_warning(
-        mean["reward_range"][0], mean["reward_range"][1], mean["avg"]
-    )
+    lowest, highest = mean.get("reward_range", (0, 0))
+    misread = right_at_warning(lowest, highest, mean["avg"])
     kinds = [("ungraded", "grading", failure), ("environment_failed", "the environment", "")]
     return ([misread] if misread else []) + [
         f"warning: {what} failed for {x[key]:.1%} of the responses to {name}, which count as wrong: "
@@ -103,15 +100,10 @@ def grading_warnings(results: Results, failure: str = "") -> list[str]:
 def _rewards(benchmarks: list[list[Verdict]]) -> Results:
     """Unweighted means over the benchmarks, as the other scores are."""
     means = [Verdict(False, "", fmean(v.reward for v in each), parts=mean_parts(each)) for each in benchmarks]
-    given = [
-        v.reward
-        for each in benchmarks
-        for v in each
-        if v.decided_by not in ("timeout", "error", "environment")
-    ] or [0]
+    given = [v.reward for each in benchmarks for v in each if not v.failed and v.decided_by != "environment"]
     return {
         "reward": fmean(mean.reward for mean in means),
-        "reward_range": [min(given), max(given)],
+        "reward_range": [min(given, default=0), max(given, default=0)],
         "parts": mean_parts(means),
     }
 

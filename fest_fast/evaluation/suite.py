@@ -17,7 +17,7 @@ from ..model.loading import position_limit, require_one_rope
 from ..own_code import portable
 from ..recipe.schema import Recipe, RolloutSettings
 from ..run.migrations import name_in_a_suite
-from .graders import todays_grader
+from ..verifier.grader import grader_name
 
 # Each with the value that is left out of a record. These stay as they are when a default changes.
 _UNLESS_USUAL: dict[str, Any] = {
@@ -70,7 +70,7 @@ class Suite:
             cut_loops=False,  # a score is the model's, however it was trained
             batch_size=max(int(rollout.batch_size * room), 1),
         )
-        grader, asked = todays_grader(recipe.reward.function), _asked(recipe)
+        grader, asked = grader_name(recipe.reward.function), _asked(recipe)
         listed = [[p.benchmark, p.id, p.example.answer, *_row(p.example)] for p in problems]
         about = {
             **asked,
@@ -81,6 +81,10 @@ class Suite:
             "seed": recipe.seed,
         }
         return cls(problems, sampling, settings.top_p, longest, summary, about)
+
+    def problems_at_once(self, responses_on_vllm: int) -> int:
+        responses = responses_on_vllm if self.sampling.engine == "vllm" else self.sampling.batch_size
+        return max(responses // self.sampling.group_size, 1)
 
     def benchmarks(self) -> list[list[Example]]:
         names = dict.fromkeys(problem.benchmark for problem in self.problems)

@@ -14,7 +14,7 @@ from torch import Generator, Tensor
 
 from . import lora
 from .offload import Offloaded
-from .saving import as_in_checkpoint
+from .saving import as_in_checkpoint, save_model
 from .sharding import whole
 
 
@@ -83,7 +83,8 @@ class Weights:
     def save(
         self,
         folder: Path | None,
-        save_model: Callable[[Any, Path], None],
+        tokenizer: Any,
+        stop_ids: list[int],
         dtype: torch.dtype = torch.float32,
         rounds_at_random: bool = False,
     ) -> None:
@@ -105,7 +106,7 @@ class Weights:
                         save_file({name: weight.contiguous()}, file := f"{scratch}/{number}")
                         weight = load_file(file)[name]
                     self._plain.get_parameter(name).data = weight
-                save_model(self._plain, folder)
+                save_model(self._plain, folder, tokenizer, stop_ids)
             if has_adapters:
                 lora.save_adapter(self._model, adapters, folder / "adapter")
         finally:

@@ -39,14 +39,5 @@ class Grading:
     def _grade_all_waiting(self) -> None:
         """Together, so that slow verdicts are waited for side by side."""
         groups = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        rollouts = rollouts_of(groups)
-        texts, verdicts = self._grader.grade_ids(
-            self._codec,
-            [group.prompt for group in groups for _ in group.rollouts],
-            [rollout.prompt for rollout in rollouts],
-            [rollout.last_turn() for rollout in rollouts],
-            [rollout.cut_off for rollout in rollouts],
-            [rollout.dialogue for rollout in rollouts],
-        )
-        for rollout, text, verdict in zip(rollouts, texts, verdicts, strict=True):
-            rollout.text, rollout.verdict = text, verdict
+        golds = [group.prompt for group in groups for _ in group.rollouts]
+        self._grader.grade_rollouts(self._codec, golds, rollouts_of(groups))

@@ -59,7 +59,7 @@ class Responder:
         self, episode: Episode, before: list[int], turn: list[int], room: int, cut_off: bool
     ) -> Reply:
         """To a turn that has ended, with `room` tokens left. The last call for an episode gives no ids."""
-        dialogue, (text,) = episode.dialogue, self._codec.response_texts([turn], special_tokens=True)
+        dialogue, text = episode.dialogue, self._codec.response_text(turn, special_tokens=True)
         dialogue.messages.append({"role": "assistant", "content": text})
         try:
             if self._make and dialogue.turns == 1:

@@ -3,7 +3,7 @@
 from array import array
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -150,12 +150,9 @@ class Sampler:
     def _unpacked(
         self, prompts: list[Prompt], outlines: list[_Outline], ids: np.ndarray, logprobs: np.ndarray
     ) -> list[Group]:
-        ends = (
-            np.array([(x.length, x.length - x.mask.count(0)) for x in outlines], np.int64)
-            .reshape(-1, 2)
-            .cumsum(0)
-        )
-        pieces = zip(outlines, np.split(ids, ends[:, 0]), np.split(logprobs, ends[:, 1]), strict=False)
+        responses = np.split(ids, list(accumulate(x.length for x in outlines)))
+        scores = np.split(logprobs, list(accumulate(x.length - x.mask.count(0) for x in outlines)))
+        pieces = zip(outlines, responses, scores, strict=False)
 
         def rollout(prompt: Prompt, outline: _Outline, response: np.ndarray, values: np.ndarray) -> Rollout:
             given = torch.from_numpy(values) if self._needs_logprobs else None
@@ -177,9 +174,7 @@ class Sampler:
             rollout.text, rollout.verdict = text, verdict
         # Failures count as wrong answers, so a broken grader would otherwise train on zeros for days.
         verdicts = earlier + [verdict for _, verdict in chain(*graded)]
-        if message := environment_failure(
-            [x.reason * (x.decided_by == "environment") for x in verdicts], 0.5
-        ):
+        if message := environment_failure(verdicts, 0.5):
             self.ranks.leave_together(RunError(message))
         count, reason = failures(verdicts)
         if 2 * count > len(verdicts):

@@ -75,3 +75,9 @@ class Console:
             )
         self.say("  ".join(parts))
         self._bar.update()
+
+
+def progress_bar(done: int, total: int, unit: str, is_shown: bool = True) -> tqdm:
+    seconds = 0.1 if sys.stderr.isatty() else 60  # a log file keeps every redrawing
+    pace = {"mininterval": seconds, "miniters": 0}
+    return tqdm(total=total, initial=done, unit=f" {unit}", disable=not is_shown, **pace)

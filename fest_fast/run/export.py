@@ -1,7 +1,6 @@
 """Makes a model's folder from a run's checkpoint, or from a model that the run has saved."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,11 @@ from torch import Tensor
 from ..errors import InputError, explaining
 from ..model.loading import load_as_stored, load_config, load_tokenizer
 from ..model.lora import add_adapters, copy_adapter, linear_layers
-from ..model.saving import save_model
 from ..model.weights import Weights, empty_copy
 from ..recipe.schema import ModelSettings
 from . import checkpoint_files as files
 from .base import base_of, open_codec
-from .fingerprint import config_record, require_same_model
+from .fingerprint import Fingerprint, config_record, require_same_model
 from .snapshot import Snapshot
 
 _READS = 8  # each maps a part of the files, which counts as memory until it ends
@@ -26,7 +24,7 @@ def model_settings(snapshot: Snapshot, base: str | None = None) -> ModelSettings
     """Of the folder that has the snapshot's config and tokenizer. `base` is where model.path has moved to."""
     settings = snapshot.recipe().model
     if not snapshot.is_checkpoint:
-        return ModelSettings(str(snapshot.path), lora_rank=settings.lora_rank)
+        return ModelSettings(str(snapshot.path))
     need = "a checkpoint needs the model that its run began with, and --model.path says where that is now"
     with explaining(need, InputError):
         load_config(ModelSettings(path := base or settings.path))
@@ -34,45 +32,45 @@ def model_settings(snapshot: Snapshot, base: str | None = None) -> ModelSettings
 
 
 def write_model(snapshot: Snapshot, folder: Path, dtype: torch.dtype, base: str | None = None) -> None:
-    settings, recipe = model_settings(snapshot, base), snapshot.recipe()
-    config = load_config(settings)
-    fingerprint: dict[str, Any] = {"config": config_record(config)}
     if snapshot.is_checkpoint:
-        codec = open_codec(settings.path, config, recipe, template_of=snapshot.run)
-        tokenizer, stop_ids = codec.tokenizer, list(codec.stop_ids)
-        settings = replace(settings, path=base or recipe.model.path)
-    else:
-        tokenizer, stop_ids = load_tokenizer(settings.path, config)
-    model, masters = load_as_stored(settings.path, config), {}
-    plain = empty_copy(model)
-    if snapshot.is_checkpoint:
-        with snapshot.verified() as held:
-            trained = {name[7:] for name in files.tensor_names(held) if name.startswith("weight/")}
-            if frozen := [x for name, x in model.named_parameters() if name not in trained]:
-                fingerprint["model"] = files.weights_checksum(dict(model.named_parameters()))
-            require_same_model(snapshot.path, files.read_manifest(held), fingerprint)
-            for weight in frozen:  # as the run had them
-                weight.data = weight.data.to(getattr(torch, settings.dtype))
-            if settings.lora_rank:
-                adapted = {name.partition(".lora_")[0] for name in trained}
-                add_adapters(model, [x for x in linear_layers(model) if x in adapted], settings, recipe.seed)
-            if strange := trained - dict(model.named_parameters()).keys():
-                raise InputError(f"{snapshot.path} has {min(strange)}, which {settings.path} lacks")
-            with snapshot.explaining_damage():
-                masters = _read(held, model, sorted(trained), torch.float32 if settings.lora_rank else dtype)
-    weights = Weights(model, dtype, torch.device("cpu"), masters=masters, plain=plain)
-    save = partial(save_model, tokenizer=tokenizer, stop_ids=stop_ids)
-    weights.save(folder, save, dtype, rounds_at_random=bool(settings.lora_rank))
+        _write_checkpoint(snapshot, folder, dtype, base)
+        return
+    write_converted(str(snapshot.path), folder, dtype, bool(snapshot.recipe().model.lora_rank))
     if (adapter := snapshot.path / "adapter").is_dir():
         copy_adapter(adapter, folder / "adapter")
 
 
-def write_merged(adapter: str, folder: Path, dtype: torch.dtype) -> None:
-    """A peft adapter and its base, as one plain model."""
-    config = load_config(ModelSettings(adapter))
-    model, (tokenizer, stop_ids) = load_as_stored(adapter, config), load_tokenizer(adapter, config)
-    save = partial(save_model, tokenizer=tokenizer, stop_ids=stop_ids)
-    Weights(model, dtype, torch.device("cpu"), plain=empty_copy(model)).save(folder, save, dtype, True)
+def write_converted(path: str, folder: Path, dtype: torch.dtype, has_adapters: bool = True) -> None:
+    """A model's folder, or a peft adapter with its base, as one plain model."""
+    config = load_config(ModelSettings(path))
+    model, tokenizer = load_as_stored(path, config), load_tokenizer(path, config)
+    weights = Weights(model, dtype, torch.device("cpu"), plain=empty_copy(model))
+    weights.save(folder, *tokenizer, dtype, rounds_at_random=has_adapters)
+
+
+def _write_checkpoint(snapshot: Snapshot, folder: Path, dtype: torch.dtype, base: str | None) -> None:
+    settings, recipe = model_settings(snapshot, base), snapshot.recipe()
+    config = load_config(settings)
+    fingerprint: Fingerprint = {"config": config_record(config)}
+    codec = open_codec(settings.path, config, recipe, template_of=snapshot.run)
+    settings = replace(settings, path=base or recipe.model.path)
+    plain = empty_copy(model := load_as_stored(settings.path, config))
+    with snapshot.verified() as held:
+        trained = {name[7:] for name in files.tensor_names(held) if name.startswith("weight/")}
+        if frozen := [x for name, x in model.named_parameters() if name not in trained]:
+            fingerprint["model"] = files.weights_checksum(dict(model.named_parameters()))
+        require_same_model(snapshot.path, files.read_manifest(held), fingerprint)
+        for weight in frozen:  # as the run had them
+            weight.data = weight.data.to(getattr(torch, settings.dtype))
+        if settings.lora_rank:
+            adapted = {name.partition(".lora_")[0] for name in trained}
+            add_adapters(model, [x for x in linear_layers(model) if x in adapted], settings, recipe.seed)
+        if strange := trained - dict(model.named_parameters()).keys():
+            raise InputError(f"{snapshot.path} has {min(strange)}, which {settings.path} lacks")
+        with snapshot.explaining_damage():
+            masters = _read(held, model, sorted(trained), torch.float32 if settings.lora_rank else dtype)
+    weights = Weights(model, dtype, torch.device("cpu"), masters=masters, plain=plain)
+    weights.save(folder, codec.tokenizer, codec.stop_ids, dtype, rounds_at_random=bool(settings.lora_rank))
 
 
 def _read(folder: Path, model: Any, names: list[str], dtype: torch.dtype) -> dict[str, Tensor]:

@@ -47,7 +47,7 @@ def reward_warnings(sampled: Sampled) -> dict[str, str]:
             warnings[kind] = (
                 f"warning: grading failed for {count} of {len(verdicts)} responses, which get 0: {reason}"
             )
-    if failure := environment_failure([x.reason * (x.decided_by == "environment") for x in verdicts]):
+    if failure := environment_failure(verdicts):
         warnings["environment"] = f"warning: {failure}. They get 0"
     if graded := [verdict for verdict in verdicts if not verdict.reason]:
         rewards, right = [verdict.reward for verdict in graded], fmean(verdict.correct for verdict in graded)

@@ -9,7 +9,6 @@ from typing import Any
 
 from ..data.streams import AllEvaluated, Selection, Streams, select
 from ..distributed.ranks import Ranks
-from ..evaluation.graders import todays_grader
 from ..evaluation.task import Task
 from ..methods.registry import find_method
 from ..model.loading import load_config
@@ -24,6 +23,7 @@ from ..run.prompts import keep_prompts, own_prompts
 from ..run.resume import newest_manifest
 from ..run.trackers import require_trackers
 from ..tools import load_tools
+from ..verifier.grader import grader_name
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def read_inputs(asked: Recipe, ranks: Ranks, stack: ExitStack) -> Inputs:
     is_kept = (
         not parent and own is not None and (selection.problems, selection.files) == (own.problems, own.files)
     )
-    reward = {"grader": todays_grader(asked.reward.function), "reward_code": task.grader.code}
+    reward = {"grader": grader_name(asked.reward.function), "reward_code": task.grader.code}
     before = reward | manifest | {"grader": migrations.grader_of(manifest, asked.reward.function)}
     has_changed = bool(manifest) and any(before[key] != reward[key] for key in reward)
     return Inputs(task, device, base, streams, held_out, is_kept, reward, has_changed, branch)

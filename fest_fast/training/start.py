@@ -12,7 +12,6 @@ from ..model.loading import load_as_stored, load_model, plain_model, quiet_trans
 from ..model.parts import decoder_layers
 from ..model.preflight import check_fast_parts, check_grad_vocab
 from ..model.reference import load_teacher
-from ..model.saving import save_model
 from ..model.weights import Weights
 from ..plan.devices import explaining_lack_of_memory
 from ..plan.hours import step_seconds
@@ -89,8 +88,7 @@ def train(asked: Recipe, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> No
             recipe, stop, learner.meter, loop, grading, state.history, inputs.streams.replacements,
             samples_demo_prompts=learner.method.demo_rollouts != "none",
         )  # fmt: skip
-        write = partial(save_model, tokenizer=codec.tokenizer, stop_ids=codec.stop_ids)
-        save = partial(learner.weights.save, save_model=write)
+        save = partial(learner.weights.save, tokenizer=codec.tokenizer, stop_ids=codec.stop_ids)
         evaluation = TrainingEvaluation(task, loop, stop, log, state.fingerprint["model"], save)
         Trainer(inputs, sampler, learner, evaluation, checkpoints, log, stop).run(done, callbacks)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from ..labels import split_label
-from ..records import Verdict
+from ..records import Response, Verdict
 from ._conventions import Attempt
 from .answers import Case, Commitment, claim_of, commitments, native
 from .letters import chosen_letter, picks_the_gold
@@ -19,10 +19,22 @@ class BuiltIn:
         self._native, self._name, self._threads = native(), name, threads
         self.fallback = "math-verify" if name == "math-verify" else "sympy"
 
-    def grade(self, cases: Sequence[Case]) -> list[Verdict | Attempt]:
+    def grade(self, responses: Sequence[Response]) -> list[Verdict | Attempt]:
         """An attempt stands for a verdict that needs the fallback."""
+        cases = list(map(self._case, responses))
+        grade = self._as_math_verify if self._name == "math-verify" else self._as_math
+        distinct = list(dict.fromkeys(cases))
+        results = dict(zip(distinct, grade(distinct), strict=True))
+        return [results[case] for case in cases]
+
+    def _case(self, response: Response) -> Case:
+        text, gold, prompt, _, cut_off, _ = response
         if self._name == "math-verify":
-            return self._as_math_verify(cases)
+            return Case(text, gold.answer, choices=gold.choices)
+        opening = "<think>" * prompt.rstrip().endswith("<think>")
+        return Case(opening + text, gold.full_answer or gold.answer, gold.question, cut_off, gold.choices)
+
+    def _as_math(self, cases: Sequence[Case]) -> list[Verdict | Attempt]:
         found = commitments(cases, self._name == "math-strict", self._threads)
         claims = list(map(claim_of, cases, found))
         results = self._native.judge(claims, self._threads)

@@ -4,10 +4,12 @@ import inspect
 import math
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
+
+from ..records import Response
 
 Score = tuple[float, dict[str, float]]  # the reward, and its named parts
 
@@ -23,6 +25,15 @@ class Attempt(NamedTuple):
     cut_off: bool = False
     messages: bytes = b""  # these two are pickled too
     environment: bytes = b""
+
+    @classmethod
+    def of(cls, response: Response, wants: Container[str]) -> "Attempt":
+        """With only what the function wants, so that responses which are equal in that are graded once."""
+        text, gold, prompt, ids, cut_off, dialogue = response
+        known = dict[str, Any](row=gold.row, prompt=prompt, response_ids=tuple(ids), cut_off=cut_off)
+        if dialogue:
+            known |= {"messages": pickle.dumps(dialogue.messages), "environment": dialogue.environment}
+        return cls(text, gold.answer, **{name: value for name, value in known.items() if name in wants})
 
     def arguments(self) -> dict[str, Any]:
         absent: dict[str, Any] = {

@@ -9,11 +9,10 @@ from itertools import chain, groupby
 from typing import Any, Self
 
 from ..errors import InputError, RunError, explaining
-from ..records import Verdict
+from ..records import Prompt, Response, Verdict
 from ._built_in import BUILT_IN, BuiltIn
-from ._conventions import OPTIONAL, Attempt
+from ._conventions import Attempt
 from ._pool import Outcome, Pool, StartError
-from .answers import Case
 
 _MATH_GIB = 2.0
 
@@ -79,10 +78,8 @@ class Verifier:
             _pickled(function) if callable(function) else function, workers, timeout, concurrency, memory_gib
         )
         if self._built_in is None:  # a built-in reward's workers start only when a job needs one
-            try:
+            with explaining(f"the reward function {function!r} cannot be loaded", StartError):
                 self._pool.start()
-            except StartError as error:
-                raise InputError(f"the reward function {function!r} cannot be loaded: {error}") from None
 
     def check(
         self,
@@ -106,20 +103,13 @@ class Verifier:
             if each is not None and len(each) != count:
                 raise ValueError(f"got {count} responses but {len(each)} {name}")
         problems = [""] * count if problems is None else problems
-        cut_offs = [False] * count if cut_offs is None else list(map(bool, cut_offs))
-        if self._built_in:
-            return self._grade_built_in(list(map(Case, responses, answers, problems, cut_offs)))
-        pickled = [b""] * count if rows is None else [pickle.dumps(dict(row)) for row in rows]
-        return self._call_function(
-            list(map(Attempt, responses, answers, pickled, problems, [()] * count, cut_offs))
-        )
+        cut_offs = [False] * count if cut_offs is None else cut_offs
+        pickled = [b""] * count if rows is None or self._built_in else [pickle.dumps(dict(x)) for x in rows]
+        golds = (Prompt([], a, row=r, question=q) for a, r, q in zip(answers, pickled, problems, strict=True))
+        return self._grade(list(map(Response, responses, golds, problems, [()] * count, map(bool, cut_offs))))
 
     def close(self) -> None:
         self._pool.close()
-
-    def _interrupt(self) -> None:
-        """Has a `check` that another thread is in raise at once."""
-        self._pool.interrupt()
 
     def __enter__(self) -> Self:
         return self
@@ -127,29 +117,23 @@ class Verifier:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call_function(self, attempts: list[Attempt]) -> list[Verdict]:
-        """It is sent only what it wants, and once for responses that are equal in that."""
-        needs = self._pool.needs
-        unwanted = {name: Attempt._field_defaults[name] for name in OPTIONAL if name not in needs.wants}
-        attempts = [attempt._replace(**unwanted) for attempt in attempts]
-        if needs.batched:
+    def _grade(self, responses: Sequence[Response]) -> list[Verdict]:
+        if built_in := self._built_in:
+            results = built_in.grade(responses)
+            unsure = [result for result in results if isinstance(result, Attempt)]
+            with explaining(f"{built_in.fallback} cannot be loaded", StartError, kind=RunError):
+                # With none, there is no waiting for another thread's turn with the workers.
+                asked = self._ask_workers(unsure, built_in.fallback) if unsure else {}
+            return [asked[result] if isinstance(result, Attempt) else result for result in results]
+        attempts = [Attempt.of(response, self._pool.needs.wants) for response in responses]
+        if self._pool.needs.batched:
             groups = [tuple(group) for _, group in groupby(attempts, lambda x: (x.prompt, x.answer, x.row))]
             return [self._verdict(outcome, "function") for outcome in chain(*self._pool.run(groups))]
         verdicts = self._ask_workers(attempts, "function")
         return [verdicts[attempt] for attempt in attempts]
 
-    def _grade_built_in(self, cases: list[Case]) -> list[Verdict]:
-        assert self._built_in
-        distinct = list(dict.fromkeys(cases))
-        results = dict(zip(distinct, self._built_in.grade(distinct), strict=True))
-        unsure = [result for result in results.values() if isinstance(result, Attempt)]
-        try:  # with none, there is no waiting for another thread's turn with the workers
-            asked = self._ask_workers(unsure, self._built_in.fallback) if unsure else {}
-        except StartError as error:
-            raise RunError(f"{self._built_in.fallback} cannot be loaded: {error}") from None
-        return [asked[x] if isinstance(x := results[case], Attempt) else x for case in cases]
-
     def _ask_workers(self, attempts: list[Attempt], grader: str) -> dict[Attempt, Verdict]:
+        """Once for those that are equal."""
         distinct = dict.fromkeys(attempts)
         outcomes = chain(*self._pool.run([(attempt,) for attempt in distinct]))
         return {attempt: self._verdict(x, grader) for attempt, x in zip(distinct, outcomes, strict=True)}

@@ -19,19 +19,17 @@ def right_at_warning(lowest: float, highest: float, share_right: float) -> str:
 
 def failures(verdicts: Iterable[Verdict]) -> tuple[int, str]:
     """How many timed out or raised, and the commonest reason."""
-    reasons = Counter(v.reason for v in verdicts if v.decided_by in ("error", "timeout"))
+    reasons = Counter(v.reason for v in verdicts if v.failed)
     return reasons.total(), reasons.most_common(1)[0][0] if reasons else ""
 
 
-def environment_failure(reasons: Sequence[str], above: float = 0) -> str:
-    """From each rollout's reason, or "" where it had none. Empty unless over that share failed."""
-    counts = Counter(filter(None, reasons))
-    if counts.total() <= above * len(reasons):
+def environment_failure(verdicts: Sequence[Verdict], above: float = 0) -> str:
+    """Empty unless it failed in over that share of the rollouts."""
+    counts = Counter(verdict.reason for verdict in verdicts if verdict.decided_by == "environment")
+    if counts.total() <= above * len(verdicts):
         return ""
-    return (
-        f"the environment failed in {counts.total()} of {len(reasons)} rollouts, "
-        f"most often with: {counts.most_common(1)[0][0]}"
-    )
+    where = f"in {counts.total()} of {len(verdicts)} rollouts"
+    return f"the environment failed {where}, most often with: {counts.most_common(1)[0][0]}"
 
 
 def describe_error(error: BaseException, ours: tuple[str, ...], what: str = "") -> str:

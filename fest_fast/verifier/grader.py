@@ -1,7 +1,6 @@
 """The one way from a response to its verdict: in training, in an evaluation and in `fest-fast data`."""
 
 import math
-import pickle
 import pkgutil
 import re
 from collections.abc import Callable, Sequence
@@ -10,33 +9,15 @@ from functools import cache
 from typing import Any, Protocol, Self
 
 from ..errors import InputError
-from ..own_code import code_digest, each_name
-from ..recipe.schema import NO_REWARD, Named, Recipe, RewardSettings
-from ..records import Dialogue, Verdict
+from ..own_code import code_digest, each_name, portable
+from ..recipe.schema import NO_REWARD, PLUS, Named, Recipe, RewardSettings
+from ..records import Dialogue, Gold, Response, Rollout, Verdict
 from ._built_in import BUILT_IN
-from ._conventions import Attempt
 from ._verifier import Verifier, usual_memory_gib, usual_workers
-from .answers import Case
 
-_THINK, _AS_MATH = "<think>", ("math", "math-strict")
+# Raise the number when a change to csrc/ or notation.py changes verdicts.
+_VERSIONS = {"math": "math v2", "math-strict": "math-strict v2"}
 _PROMPT_ENDING = 8  # tokens, enough to show that a template has opened the thinking
-
-
-class Gold(Protocol):
-    @property
-    def answer(self) -> str: ...
-
-    @property
-    def full_answer(self) -> str: ...
-
-    @property
-    def question(self) -> str: ...
-
-    @property
-    def choices(self) -> tuple[str, ...]: ...
-
-    @property
-    def row(self) -> bytes: ...
 
 
 class Decoder(Protocol):
@@ -45,7 +26,7 @@ class Decoder(Protocol):
     @property
     def thinks_in_special_tokens(self) -> bool: ...
 
-    def response_texts(self, responses: Sequence[list[int]], special_tokens: bool) -> list[str]: ...
+    def response_text(self, ids: list[int], special_tokens: bool) -> str: ...
 
 
 def resolve_grading(asked: Recipe) -> Recipe:
@@ -59,6 +40,11 @@ def resolve_grading(asked: Recipe) -> Recipe:
             "reward.memory_gib": usual_memory_gib(asked.reward.function),
         }
     )
+
+
+def grader_name(reward: str) -> str:
+    """As scores record it. The reward's name alone would not say which rules gave them."""
+    return PLUS.join(_VERSIONS.get(name, name) for name in portable(reward).split(PLUS))
 
 
 class Grader:
@@ -75,7 +61,7 @@ class Grader:
             self._close = stack.pop_all().close
         self.code, self._right_at = "".join(map(code_digest, functions)), settings.right_at
         self.is_own = settings.function not in BUILT_IN
-        self._reads_as_math = any(name in _AS_MATH for name in names)
+        self._reads_as_math = any(name in _VERSIONS for name in names)
         self._special_tokens = self.is_own and settings.special_tokens is not False
         needs = [verifier._pool.needs for _, verifier in self._parts]
         self.wants = [name for each in needs for name in each.wants]
@@ -90,76 +76,38 @@ class Grader:
         self._close()
 
     def interrupt(self) -> None:
+        """Has the grading that another thread is in raise at once."""
         for _, verifier in self._parts:
-            verifier._interrupt()
+            verifier._pool.interrupt()
 
-    def grade_ids(
-        self,
-        codec: Decoder,
-        golds: Sequence[Gold],
-        prompts: Sequence[list[int]],
-        responses: Sequence[list[int]],
-        cut_offs: Sequence[bool],
-        dialogues: Sequence[Dialogue | None] = (),
-    ) -> tuple[list[str], list[Verdict]]:
-        """Each response's text and verdict. Of a dialogue, the response is the last turn."""
-        # Decoding must keep the marks of thinking, or thinking would pass for an answer.
-        has_thinking_tokens = self._reads_as_math and codec.thinks_in_special_tokens
-        texts = codec.response_texts(responses, self._special_tokens or has_thinking_tokens)
-        ids = responses if "response_ids" in self.wants else None
-        shown = self.shown_prompts(codec, prompts)
-        return texts, self.grade(
-            texts, golds, prompts=shown, response_ids=ids, cut_offs=cut_offs, dialogues=dialogues
-        )
-
-    def shown_prompts(self, codec: Decoder, prompts: Sequence[list[int]]) -> list[str]:
-        """As much of each as the reward has a use for."""
-        decode, start = cache(codec.decode), 0 if "prompt" in self.wants else -_PROMPT_ENDING
-        return [decode(tuple(ids[start:])) for ids in prompts]
-
-    def grade(
-        self,
-        responses: Sequence[str],
-        golds: Sequence[Gold],
-        *,
-        prompts: Sequence[str] | None = None,
-        response_ids: Sequence[Sequence[int]] | None = None,
-        cut_offs: Sequence[bool] | None = None,
-        dialogues: Sequence[Dialogue | None] = (),
+    def grade_rollouts(
+        self, codec: Decoder, golds: Sequence[Gold], rollouts: Sequence[Rollout]
     ) -> list[Verdict]:
-        count = len(responses)
-        dialogues = dialogues or [None] * count
-        settled = list(map(self._ungradable, dialogues))
-        given = zip(
-            responses,
-            golds,
-            prompts or [""] * count,
-            response_ids or [()] * count,
-            cut_offs or [False] * count,
-            dialogues,
-            strict=True,
-        )
-        each = [x for x, verdict in zip(given, settled, strict=True) if not verdict]
+        """Also fills in each one's verdict, and its text if it has ids."""
+        # Decoding must keep the marks of thinking, or thinking would pass for an answer.
+        special_tokens = self._special_tokens or (self._reads_as_math and codec.thinks_in_special_tokens)
+        decode, start = cache(codec.decode), 0 if "prompt" in self.wants else -_PROMPT_ENDING
+        responses = []
+        for gold, rollout in zip(golds, rollouts, strict=True):
+            if ids := rollout.last_turn():
+                rollout.text = codec.response_text(ids, special_tokens)
+            prompt = decode(tuple(rollout.prompt[start:]))
+            responses.append(Response(rollout.text, gold, prompt, ids, rollout.cut_off, rollout.dialogue))
+        for rollout, verdict in zip(rollouts, verdicts := self.grade(responses), strict=True):
+            rollout.verdict = verdict
+        return verdicts
 
-        def verdicts(name: str, verifier: Verifier) -> list[Verdict]:
-            if name in BUILT_IN:
-                cases = [_case(name, text, gold, prompt, cut) for text, gold, prompt, _, cut, _ in each]
-                return verifier._grade_built_in(cases)
-            return verifier._call_function(
-                [
-                    Attempt(text, gold.answer, gold.row, prompt, tuple(ids), cut, *_told_of(dialogue))
-                    for text, gold, prompt, ids, cut, dialogue in each
-                ]
-            )
-
-        graded = [iter(verdicts(*part)) for part in self._parts]
+    def grade(self, responses: Sequence[Response]) -> list[Verdict]:
+        settled = [self._ungradable(response.dialogue) for response in responses]
+        others = [response for response, verdict in zip(responses, settled, strict=True) if not verdict]
+        graded = [iter(verifier._grade(others)) for _, verifier in self._parts]
         return [verdict or self._sum(list(map(next, graded))) for verdict in settled]
 
     def _sum(self, verdicts: list[Verdict]) -> Verdict:
         """With each as a part, under its function's name. If one has failed, so has the sum."""
         if len(verdicts) < 2:
             return verdicts[0] if verdicts else Verdict(False, NO_REWARD, 0.0)
-        if failed := [verdict for verdict in verdicts if verdict.decided_by in ("error", "timeout")]:
+        if failed := [verdict for verdict in verdicts if verdict.failed]:
             return failed[0]
         parts: dict[str, float] = {}
         for place, ((name, _), verdict) in enumerate(zip(self._parts, verdicts, strict=True), 1):
@@ -189,14 +137,3 @@ def _function(name: str) -> str | Callable[..., Any]:
             f"the reward function {name!r} belongs to the program that trained this run: "
             "pass it as `reward`, or name another in reward.function"
         ) from None
-
-
-def _case(grader: str, response: str, gold: Gold, prompt: str, cut_off: bool) -> Case:
-    if grader not in _AS_MATH:
-        return Case(response, gold.answer, choices=gold.choices)
-    opening = _THINK if prompt.rstrip().endswith(_THINK) else ""
-    return Case(opening + response, gold.full_answer or gold.answer, gold.question, cut_off, gold.choices)
-
-
-def _told_of(dialogue: Dialogue | None) -> tuple[bytes, bytes]:
-    return (pickle.dumps(dialogue.messages), dialogue.environment) if dialogue else (b"", b"")

@@ -8,6 +8,7 @@ from fest_fast import InputError
 from fest_fast.cli import main
 from fest_fast.data.examples import read_source
 from fest_fast.recipe.schema import DataSettings
+from fest_fast.records import Response
 from tests.data.reading import streams_of
 
 
@@ -78,7 +79,10 @@ def test_a_gold_is_not_taken_from_a_solution_that_another_column_contradicts(sav
     with pytest.raises(InputError, match=f"row 1: the gold may be '42.*', in {name}, or '48', in solution"):
         read_source(save([row | {"pred": "48"}]))
     (example,) = read_source(save([row]), DataSettings(answer_column=name)).examples
-    assert [x.correct for x in grader.grade([r"\boxed{42}", r"\boxed{48}"], [example] * 2)] == [1, 0]
+    assert [x.correct for x in grader.grade([Response(rf"\boxed{{{n}}}", example) for n in (42, 48)])] == [
+        1,
+        0,
+    ]
     assert read_source(save([row | {"solution": r"\boxed{42}"}])).examples[0].answer == "42"
 
 

@@ -5,6 +5,7 @@
 import pytest
 
 from fest_fast.recipe.schema import DataSettings, Recipe, RewardSettings
+from fest_fast.records import Response
 from fest_fast.verifier.grader import Grader, resolve_grading
 from tests.data.reading import examples_in
 
@@ -62,7 +63,7 @@ WRONG = [
 
 
 def passing(grader, example, responses):
-    verdicts = grader.grade(responses, [example] * len(responses))
+    verdicts = grader.grade([Response(text, example) for text in responses])
     return [response for response, verdict in zip(responses, verdicts, strict=True) if verdict.correct]
 
 

@@ -32,7 +32,7 @@ def test_a_demo_ends_where_a_response_would(stop, demo, written, graded):
     codec = codec_for("never", stop)
     ids = codec.demo_ids(Conversation.of("p"), demo)
     assert codec.tokenizer.decode(ids) == written
-    assert codec.response_texts([ids], special_tokens=True) == [graded]
+    assert codec.response_text(ids, special_tokens=True) == graded
     assert [codec.stop_ids.ended(ids[: n + 1]) for n in range(len(ids))] == [False] * (len(ids) - 1) + [True]
 
 

@@ -185,11 +185,14 @@ def test_the_papers_benchmarks_have_1590_problems(tiny_folder, tmp_path, shared)
 def test_mmlu_pro_is_graded_by_letter(tiny_folder, tmp_path, shared, monkeypatch):
     """No tiny model picks letters, so each problem is answered once with each of them."""
     file, letters = shared / "data/eval/mmlu-pro.jsonl", "ABCDEFGHIJ"
-    samples = [Rollout([], [n, EOS], cut_off=False) for n in range(10)]
-    monkeypatch.setattr(SamplingLoop, "sample", lambda _, asked, *__: [samples] * len(asked))
+
+    def sample(_, asked, *__):
+        return [[Rollout(x.prompt, [n, EOS], cut_off=False) for n in range(10)] for x in asked]
+
+    monkeypatch.setattr(SamplingLoop, "sample", sample)
     monkeypatch.setattr(
-        "fest_fast.data.tokens.Codec.response_texts",
-        lambda _, each, __: [rf"\boxed{{\text{{({letters[ids[0]]})}}}}" for ids in each],
+        "fest_fast.data.tokens.Codec.response_text",
+        lambda _, ids, __: rf"\boxed{{\text{{({letters[ids[0]]})}}}}",
     )
     assert main(words(tiny_folder, file, "--samples 10 --engine transformers --out out")) == 0
     right = [row for row in json_lines(tmp_path / "out/responses.jsonl") if row["correct"]]

@@ -17,7 +17,7 @@ RESPONSE = "Perhaps she has 1 hen"  # which only math-verify takes for an answer
 @pytest.fixture
 def evaluate(tiny_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Codec, "response_texts", lambda _, each, __: [RESPONSE] * len(each))
+    monkeypatch.setattr(Codec, "response_text", lambda *_: RESPONSE)
     file = write(tmp_path / "a.jsonl", [1, 2])
     return lambda flags="": main(
         words(tiny_folder, file, "--samples 2 --max-tokens 3 --engine transformers", flags)

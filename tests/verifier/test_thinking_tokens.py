@@ -3,6 +3,7 @@
 import pytest
 
 from fest_fast.data.tokens import Codec
+from fest_fast.methods import Rollout
 from fest_fast.recipe.schema import DataSettings, Recipe, RewardSettings
 from fest_fast.verifier.grader import Grader, resolve_grading
 from tests.data.reading import example
@@ -23,7 +24,6 @@ def test_only_what_follows_the_thinking_counts(prompt, response, correct):
     tokenizer.add_tokens(["<think>", "</think>"], special_tokens=True)
     asked, said = (tokenizer(text, add_special_tokens=False)["input_ids"] for text in (prompt, response))
     with Grader(resolve_grading(Recipe(reward=RewardSettings())).reward) as grader:
-        _, (verdict,) = grader.grade_ids(
-            Codec(tokenizer, [EOS], DataSettings()), [example("", "7")], [asked], [[*said, EOS]], [False]
-        )
+        codec, rollout = Codec(tokenizer, [EOS], DataSettings()), Rollout(asked, [*said, EOS], cut_off=False)
+        (verdict,) = grader.grade_rollouts(codec, [example("", "7")], [rollout])
     assert verdict.correct == correct
