@@ -129,7 +129,7 @@ def _ours(setup: Setup, speculates: bool, cuts_loops: bool = False) -> tuple[Any
     rollout = RolloutSettings(tensor_parallel=1, speculation=DRAFTS if speculates else 0, vllm=own)
     recipe = Recipe(model=ModelSettings(path=setup.folder, dtype="bfloat16"), rollout=rollout)
     weights = Weights(setup.policy, torch.bfloat16, setup.ranks.device)
-    engine = VllmEngine(recipe, setup.ranks, setup.config, setup.longest, weights, 0, None)
+    engine = VllmEngine(recipe, setup.ranks, setup.config, setup.longest, weights, 0)
     loop = SamplingLoop(engine, Stops([]), setup.ranks)
 
     def sample(prompts: list[list[int]], limit: int) -> int:

@@ -66,7 +66,7 @@ def module_files(name: str) -> list[Path]:
 
 def code_digest(function: object) -> str:
     """Of a named function's whole module, or of a function's own lines. Empty if there is no source."""
-    source = b""
+    source, function = b"", function.value if isinstance(function, Named) else function
     with suppress(OSError, TypeError, IndexError):
         if isinstance(function, str):
             source = module_files(function)[-1].read_bytes()

@@ -1,12 +1,14 @@
 """What the commands that take a recipe share."""
 
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, get_origin
 
 from ..errors import reporting
-from ..recipe.files import read_flags, settings_table
+from ..recipe.files import read_flags, read_words, settings_table
+from ..recipe.schema import SETTINGS, Recipe
 
+REWARD_KEYS = [key for key in SETTINGS if key.startswith("reward.")]
 _MOST_NEEDED = (
     "model.path", "data.problems", "data.demos", "reward.function", "method", "steps", "out",
     "rollout.prompts", "rollout.group_size", "rollout.max_tokens", "optim.lr", "eval.files",
@@ -31,16 +33,20 @@ def add_recipe(parser: ArgumentParser) -> None:
     parser.set_defaults(flags=[])
 
 
-def add_reward_flags(parser: ArgumentParser) -> None:
-    for key, default, _, meaning in settings_table():
-        if key.startswith("reward."):
-            flags = dict.fromkeys([f"--{key}", f"--{key.replace('_', '-')}"])
-            parser.add_argument(*flags, metavar="VALUE", help=f"{meaning} (default: {default})")
+def add_settings(parser: ArgumentParser, keys: Iterable[str] = (), short: Mapping[str, str] = {}) -> None:
+    """A flag for each of a recipe's `keys`, and for the keys that have `short` names."""
+    table, kinds = {key: about for key, *about in settings_table()}, Recipe().types()
+    for name, key in ({key: key for key in keys} | dict(short)).items():
+        flags = dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"])
+        words, (default, _, meaning) = "+" if get_origin(kinds[key]) is tuple else 1, table[key]
+        about = f"{meaning} (default: {default})"
+        parser.add_argument(*flags, dest=key, nargs=words, metavar="VALUE", help=about)
 
 
-def reward_flags(options: Namespace) -> dict[str, Any]:
-    given = {key: word for key, word in vars(options).items() if key.startswith("reward.")}
-    return read_flags([f"--{key}={word}" for key, word in given.items() if word is not None])
+def given_settings(options: Namespace) -> dict[str, Any]:
+    """Those of `add_settings`, over any others that follow as flags."""
+    words = {key: x for key, x in vars(options).items() if "." in key and x}
+    return read_flags(options.flags) | read_words(words)
 
 
 def on_every_rank(command: Callable[..., object], read_arguments: Callable[[], dict[str, object]]) -> int:

@@ -12,33 +12,16 @@ from ..data.conversations import Transcript
 from ..data.examples import joined, read_for, require_named
 from ..data.sources import each_source
 from ..data.tokens import Codec
-from ..recipe.files import checked
-from ..recipe.schema import Recipe
-from ..recipe.values import from_words
+from ..recipe.schema import SETTINGS, Recipe
 from ..terminal import printable
 from ..tools import load_tools
 from ..verifier.grader import Grader, resolve_grading
-from .common import add_reward_flags, reward_flags
+from .common import REWARD_KEYS, add_settings, given_settings
 from .data_report import measure, report
 
-_KEYS = (
-    "data.problem_column",
-    "data.answer_column",
-    "data.demo_column",
-    "data.problem_format",
-    "data.clean_answers",
-    "data.skip_answers",
-    "data.system_prompt",
-    "data.keep_system_messages",
-    "data.template",
-    "data.template_options",
-    "data.date",
-    "rollout.stop",
-    "rollout.tools",
-    "rollout.environment",
-    "data.max_prompt_tokens",
-    "rollout.max_tokens",
-)
+_NOT_READ = ("data.problems", "data.weights", "data.demos", "data.shots")
+_KEYS = [key for key in SETTINGS if key.startswith("data.") and key not in _NOT_READ]
+_KEYS += ["rollout.stop", "rollout.tools", "rollout.environment", "rollout.max_tokens", *REWARD_KEYS]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -51,16 +34,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     output.add_argument(
         "--eval", nargs="+", action="extend", default=[], metavar="FILE", help="count the overlap with these"
     )
-    defaults = Recipe().values()
-    for key in _KEYS:
-        flags, default = dict.fromkeys([f"--{key}", f"--{key.replace('_', '-')}"]), defaults[key]
-        words = "+" if isinstance(default, tuple) else 1
-        parser.add_argument(*flags, nargs=words, metavar="VALUE", help="as in a recipe")
-    add_reward_flags(parser)
+    add_settings(parser, _KEYS)
 
 
 def run(options: Namespace) -> int:
-    recipe = _recipe(options)
+    given = given_settings(options) | {"model.path": os.path.expanduser(options.model or "")}
+    recipe = resolve_grading(Recipe().changed(given))
     with ExitStack() as stack:
         grader = cache(lambda: stack.enter_context(Grader(recipe.reward)))  # most files never need one
         with_rows = ":" in recipe.reward.function and grader().reads_rows
@@ -80,14 +59,6 @@ def run(options: Namespace) -> int:
         for line in report(reading, measured, evaluations, grader):
             print(printable(line), flush=True)
     return 0
-
-
-def _recipe(options: Namespace) -> Recipe:
-    kinds = Recipe().types()
-    words = {key: from_words(each, kinds[key]) for key in _KEYS if (each := getattr(options, key))}
-    given = checked(words, "the command line")
-    given["model.path"] = os.path.expanduser(options.model or "")
-    return resolve_grading(Recipe().changed(given | reward_flags(options)))
 
 
 def _codec(recipe: Recipe) -> Codec:

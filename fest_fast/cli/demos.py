@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ..api import EVAL_FLAGS
-from ..recipe.files import read_flags
+from .common import add_settings, given_settings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,8 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--teacher-name", metavar="NAME", help="which of a server's models, if it has several")
     add("--key-env", metavar="VARIABLE", help="the one that holds a server's key (default: none is sent)")
     add("--concurrency", type=int, help="requests to a server at once (default: 8)")
-    for name, key in EVAL_FLAGS.items():
-        add(f"--{name.replace('_', '-')}", metavar="VALUE", help=f"{key}, as in an evaluation")
+    add_settings(parser, short=EVAL_FLAGS)
     parser.epilog = "Recipe keys can follow as flags, such as --model.path STUDENT --reward.function NAME."
     parser.set_defaults(flags=[])
 
@@ -27,6 +26,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     from ..demos.start import make_demos
 
-    short = [f"--{key}={x}" for name, key in EVAL_FLAGS.items() if (x := getattr(options, name)) is not None]
-    make_demos(options, read_flags(options.flags) | read_flags(short))
+    make_demos(options, given_settings(options))
     return 0

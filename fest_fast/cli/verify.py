@@ -23,25 +23,19 @@ from ..notation import plain_notation
 from ..recipe.schema import Recipe
 from ..records import Response, stored_dialogue
 from ..verifier.grader import Grader, resolve_grading
-from .common import add_reward_flags, reward_flags
+from .common import REWARD_KEYS, add_settings, given_settings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", help="JSON Lines")
-    parser.add_argument(
-        "--data.clean_answers",
-        "--data.clean-answers",
-        dest="clean_answers",
-        choices=("true", "false"),
-        help="clean every gold as training does, or none; by default those of rows with a problem",
-    )
-    add_reward_flags(parser)
+    add_settings(parser, ["data.clean_answers", *REWARD_KEYS])
+    parser.epilog = "By default, only the golds of rows with a problem are cleaned as training does."
 
 
 def run(options: Namespace) -> int:
     """Prints each row with its verdict added. A bad row is found before any is printed."""
-    cleaning = {"data.clean_answers": options.clean_answers == "true"} if options.clean_answers else {}
-    recipe = resolve_grading(Recipe().changed(reward_flags(options) | cleaning))
+    given = Recipe().changed(given_settings(options))
+    recipe, cleans = resolve_grading(given), given.data.clean_answers
     if not (numbered := list(read_rows(options.file))):
         raise InputError(f"{options.file} has no rows")
     numbers, rows = zip(*numbered, strict=True)
@@ -51,7 +45,7 @@ def run(options: Namespace) -> int:
         for place, (number, row) in enumerate(numbered):
             try:
                 text = _text(row, "response")
-                gold = asked.get(place) or _bare_gold(row, grader, cleans=options.clean_answers == "true")
+                gold = asked.get(place) or _bare_gold(row, grader, cleans=cleans is True)
             except InputError as error:
                 raise bad_row(options.file, number, error) from None
             gold = replace(gold, row=pickle.dumps(row)) if grader.reads_rows else gold
@@ -59,7 +53,7 @@ def run(options: Namespace) -> int:
             ids = [n for n in _cell(row, "response_ids", list) if type(n) is int]
             cut_off = _cell(row, "cut_off", bool)
             responses.append(Response(text, gold, prompt, ids, cut_off, stored_dialogue(row)))
-        if not cleaning and recipe.reward.function == "math-verify":
+        if cleans == "auto" and recipe.reward.function == "math-verify":
             _warn_of_unclean([x.gold.answer for place, x in enumerate(responses) if place not in asked])
         verdicts = grader.grade(responses)
     for row, verdict in zip(rows, verdicts, strict=True):

@@ -77,9 +77,8 @@ def _given_demos(table: Table) -> list[str]:
 
     demos = table.column("demo", demo_in, "")
     marks = [name for name in _marks(table) if name not in table.found["answer"]]
-    are_of_others = _ATTEMPTS.isdisjoint(table.found["demo"]) and _ATTEMPTS & table.headings.keys() - {
-        *DIALOGUES
-    }
+    attempts = _ATTEMPTS.intersection(table.headings).difference(DIALOGUES)
+    are_of_others = attempts and _ATTEMPTS.isdisjoint(table.found["demo"])
     if are_of_others or not (marks or table.has("cut_off")):
         return demos
     wrong = table.each(is_wrong, demos)

@@ -266,10 +266,8 @@ def _draw_shots(
         shots += [shot for (_, shot), fault in zip(fitting, faults, strict=True) if not fault]
         passed_over.update(filter(None, faults))
     if not shots or data.shots not in ("all", len(shots)):
-        too_long, limits = (
-            passed_over.pop(TOO_LONG),
-            f"rollout.max_tokens ({longest}) or data.max_prompt_tokens",
-        )
+        too_long = passed_over.pop(TOO_LONG)
+        limits = f"rollout.max_tokens ({longest}) or data.max_prompt_tokens"
         more = f" that fit; {too_long} more are over {limits}" * bool(too_long)
         more += f"; passed over {_counts(passed_over)}" * bool(passed_over)
         error = AllEvaluated if passed_over[_EVALUATED] else InputError

@@ -68,7 +68,7 @@ class Codec:
         return [vocabulary, self.tokenizer.chat_template, self.stop_ids[0], *self.turn_settings().values()]
 
     def turn_settings(self) -> dict[str, Any]:
-        """As JSON. Empty for a run of one turn, which so has the records of earlier releases."""
+        """As JSON. Empty for a run of one turn."""
         return {"tools": list(self._schemas.values())} if self.has_many_turns else {}
 
     def prompt_ids(self, problems: Sequence[Conversation]) -> list[list[int]]:

@@ -67,9 +67,8 @@ def _keys_of_each(batch: MicroBatch, *inputs: Tensor) -> list[Tensor]:
 
 @cache
 def _flash_function(device: torch.device) -> Callable[..., Any]:
-    os.environ.setdefault(
-        "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED", "1"
-    )  # or version 4 compiles at every start
+    # Or version 4 compiles at every start.
+    os.environ.setdefault("FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED", "1")
     major, minor = torch.cuda.get_device_capability(device)
     return import_module(str(flash_module(10 * major + minor))).flash_attn_varlen_func
 

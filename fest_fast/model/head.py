@@ -53,10 +53,8 @@ class Head(Segments):
         self, advantages: Tensor, settings: LossSettings, scale: float, entropy_scale: float, report: Report
     ) -> Tensor:
         """The paper's objective. It needs no whole sequence, so even the longest has its logits made once."""
-        each, old = (
-            self.per_token(advantages / (self.lengths if settings.average == "sequences" else 1)),
-            None,
-        )
+        each = self.per_token(advantages / (self.lengths if settings.average == "sequences" else 1))
+        old = None
         if any(trace.old_logprobs is not None for trace in self.traces):
             old = self.stored(lambda trace: trace.old_logprobs, each)  # A is 0 where there are none
         clips = (settings.clip_low, settings.clip_high)

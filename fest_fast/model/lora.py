@@ -1,9 +1,7 @@
 """LoRA, through peft: adapters on the decoder's linear layers, and everything else frozen."""
 
 import copy
-import json
 import re
-import shutil
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -27,22 +25,25 @@ _ALL = "all-linear"
 _SLICE = 2**24  # values that are rounded at once
 
 
-def layers_to_adapt(model: Any, targets: Sequence[str], has_begun: bool = False) -> list[str]:
-    """By default all that can train an adapter. One that cannot is refused if a new run names it."""
-    linear, faults = linear_layers(model), working_miniature(model.config, _faults_of_adapters)[1]
-    sound = [name for name in linear if _alike(name) not in faults]
-    known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in sound))
-    for target in () if has_begun else targets:
-        if not (named := [name for name in linear if is_target(name, [target])]):
-            raise InputError(f"model.lora_targets: {target} is none of the decoder's linear layers ({known})")
-        if target != _ALL and set(named).isdisjoint(sound):
-            cause = faults[_alike(named[0])]
-            raise InputError(
-                f"model.lora_targets: {target} cannot be adapted, since {cause}: choose among {known}"
-            )
-    if not sound:
+def layers_to_adapt(model: Any, targets: Sequence[str]) -> list[str]:
+    """Those of the targets, or by default of all layers, that can train an adapter."""
+    faults = working_miniature(model.config, _faults_of_adapters)[1]
+    if not (sound := [name for name in linear_layers(model) if _alike(name) not in faults]):
         raise InputError("model.lora_rank: none of the decoder's layers can train an adapter")
     return [name for name in sound if is_target(name, targets)]
+
+
+def require_targets(config: Any, targets: Sequence[str]) -> None:
+    """Each must name a layer that can train an adapter."""
+    linear = linear_layers(random_model(config, "meta"))
+    faults = working_miniature(config, _faults_of_adapters)[1]
+    known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in linear if _alike(name) not in faults))
+    for target in targets:
+        if not (named := [_alike(name) for name in linear if is_target(name, [target])]):
+            raise InputError(f"model.lora_targets: {target} is none of the decoder's linear layers ({known})")
+        if target != _ALL and faults.keys() >= set(named):
+            cause = f"cannot be adapted, since {faults[named[0]]}"
+            raise InputError(f"model.lora_targets: {target} {cause}: choose among {known}")
 
 
 def add_adapters(model: Any, layers: list[str], settings: ModelSettings, seed: int) -> None:
@@ -53,7 +54,7 @@ def add_adapters(model: Any, layers: list[str], settings: ModelSettings, seed: i
         r=settings.lora_rank,
         lora_alpha=settings.lora_alpha,  # type: ignore[arg-type]
         target_modules=layers,  # whole names: peft would take short ones to mean fused experts too
-        base_model_name_or_path=_hub_name(settings.path),
+        base_model_name_or_path=hub_name(settings.path),
         task_type="CAUSAL_LM",
     )
     with torch.random.fork_rng([]), warnings.catch_warnings():
@@ -114,7 +115,7 @@ def _alike(name: str) -> str:
     return re.sub(r"(experts\.\D*)\d+", r"\1", name)
 
 
-def _hub_name(path: str | None) -> str | None:
+def hub_name(path: str | None) -> str | None:
     """A folder's path is private, and its last part alone might name another model on the hub."""
     return path if path and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", path) and not Path(path).exists() else None
 
@@ -183,10 +184,3 @@ def save_adapter(model: Any, masters: dict[str, Tensor], folder: Path) -> None:
     model.peft_config[_ADAPTER].save_pretrained(folder)
     tensors = {f"base_model.model.{name.replace(f'.{_ADAPTER}.', '.')}": x for name, x in masters.items()}
     save_file(tensors, folder / "adapter_model.safetensors")
-
-
-def copy_adapter(source: Path, folder: Path) -> None:
-    """Without the base model's folder, which earlier releases wrote into it."""
-    config = json.loads((path := shutil.copytree(source, folder) / "adapter_config.json").read_text())
-    config["base_model_name_or_path"] = _hub_name(config.get("base_model_name_or_path"))
-    path.write_text(json.dumps(config, indent=2, sort_keys=True))

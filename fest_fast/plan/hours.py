@@ -54,10 +54,10 @@ def response_lengths(mean: float, limit: int, cuts_loops: bool = False) -> np.nd
     return np.sort(lengths)
 
 
-def step_seconds(memory: Memory | None, mean_tokens: float) -> Counter[str]:
+def step_seconds(memory: Memory, mean_tokens: float) -> Counter[str]:
     """By phase. Empty for a device whose peaks are not known."""
     seconds: Any = Counter()
-    if memory and memory.device.flops:
+    if memory.device.flops:
         for (phase, _), hours in Estimate(memory, {mean_tokens: 1.0}).hours().items():
             seconds[phase] += 3600 * hours / memory.recipe.steps
     return seconds

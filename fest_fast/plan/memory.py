@@ -89,9 +89,8 @@ class Memory:
     def sampling(self) -> dict[str, int]:
         """On top of the resident parts. The cache takes what is left."""
         has_copy = self.recipe.rollout.engine == "vllm" or self._ways > 1
-        engine = has_copy * self._weights // self.recipe.rollout.tensor_parallel - self.on_host().get(
-            "frozen weights", 0
-        )
+        engine = has_copy * self._weights // self.recipe.rollout.tensor_parallel
+        engine -= self.on_host().get("frozen weights", 0)
         return {
             "engine's weights": engine,
             "key-value cache": self.usable - sum(self.resident().values()) - engine,

@@ -58,6 +58,11 @@ def read_flags(flags: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"{word!r} belongs to no setting: write --section.key VALUE{hint}")
         else:
             words[key].append(word)
+    return read_words(words)
+
+
+def read_words(words: dict[str, list[str]]) -> dict[str, Any]:
+    """From those that follow each key's flag."""
     return checked({key: _Words(each) for key, each in words.items()}, "the command line")
 
 

@@ -137,9 +137,8 @@ def compare(groups: Sequence[SeedGroup], axis: str | None = None, cost: float | 
             pairs = [Comparison(ours, theirs) for theirs, ours in product(firsts, own)]
             pairs.sort(key=lambda each: (each.ours.cost or 0, each.theirs.cost or 0), reverse=True)
             if usable := [each for each in pairs if not each.obstacle()]:
-                made += [x for x in usable if x.ours.evaluation.suite == x.theirs.evaluation.suite] or usable[
-                    :1
-                ]
+                alike = [x for x in usable if x.ours.evaluation.suite == x.theirs.evaluation.suite]
+                made += alike or usable[:1]
                 del left[group]
             else:
                 result.refused.setdefault(group, pairs[0].obstacle())

@@ -13,8 +13,6 @@ from pydantic import ConfigDict, PositiveInt
 
 from ..errors import InputError, explaining
 from ..own_code import portable
-from ..recipe.files import set_by_hand
-from ..recipe.schema import TO_SUIT_THE_MACHINE
 from ..recipe.values import as_toml
 from ..redaction import without_home
 from ..run.folder import RunFolder
@@ -168,7 +166,7 @@ def _read_run(number: int, name: str, folder: Path, axis: str) -> Run:
         stored["model.path"] = f"in memory, with the checksum {checksum}"
     settings = {key: without_home(as_toml(value)) for key, value in stored.items()}
     with reading(recipe):
-        aside = {"seed", "out"} | TO_SUIT_THE_MACHINE - set_by_hand(recipe.read_text(encoding="utf-8-sig"))
+        aside = {"seed", "out"} | RunFolder(folder).chosen_for_the_machine()
     shared = (
         x for x in settings.items() if x[0] not in aside and not x[0].startswith(("log.", "checkpoint."))
     )

@@ -1,6 +1,5 @@
 """A few of a run's responses. The files are large, so only their two ends are read."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
@@ -10,6 +9,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from ..recipe.schema import NO_REWARD
+from ..run.folder import RunFolder
 from .files import Record, records
 from .runs import Run
 
@@ -61,9 +61,7 @@ class Group:
 
 def sample_groups(run: Run) -> dict[str, list[Group]]:
     """By heading: the first and last steps whose rollouts were kept, and the newest evaluation."""
-    named = (re.fullmatch(r"(\d+)\.jsonl(\.gz)?", path.name) for path in run.folder.glob("rollouts/*"))
-    files = {int(name[1]): run.folder / "rollouts" / name[0] for name in named if name}
-    steps = sorted(files)
+    steps = sorted(files := RunFolder(run.folder).rollout_files())
     right_at = float(run.settings.get("reward.right_at", 1))
     kind = Ungraded if run.settings.get("reward.function") == f'"{NO_REWARD}"' else Rollout
     found = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,16 +22,14 @@ def open_engine(
     config: Any,
     longest: int,
     weights: Weights | None = None,
-    *,
     planned_cache_tokens: int = 0,
-    checkpoints: Path | None = None,
 ) -> Iterator[Engine]:
     """For sequences of up to `longest` tokens, from the trainer's `weights` or else the model's files.
 
     vLLM's ranks start together, so a failure here must end its rank at once and not wait for the others.
     """
     if recipe.rollout.engine == "vllm":
-        engine = VllmEngine(recipe, ranks, config, longest, weights, planned_cache_tokens, checkpoints)
+        engine = VllmEngine(recipe, ranks, config, longest, weights, planned_cache_tokens)
         with closing(engine):
             yield engine
     elif weights:

@@ -16,7 +16,7 @@ import cloudpickle
 from ..data.tokens import Codec
 from ..errors import InputError, explaining
 from ..own_code import code_digest, imported
-from ..recipe.schema import Named, RolloutSettings
+from ..recipe.schema import RolloutSettings
 from ..records import Dialogue
 from ..redaction import without_keys
 from ..tools import python
@@ -53,7 +53,7 @@ class Responder:
             if not hasattr(getattr(self._make, "func", self._make), name):
                 raise InputError(f"rollout.tools has the method {name}, which rollout.environment lacks")
         own = filter(None, [settings.environment, *settings.tools])
-        self.code = [code_digest(x.value if isinstance(x, Named) else x) for x in own]
+        self.code = list(map(code_digest, own))
 
     async def answer(
         self, episode: Episode, before: list[int], turn: list[int], room: int, cut_off: bool

@@ -38,13 +38,12 @@ class VllmEngine:
         longest: int,
         weights: Weights | None,
         planned_cache_tokens: int,
-        checkpoints: Path | None,
     ) -> None:
         """Without the trainer's `weights`, vLLM loads the model's itself and never sleeps."""
         model, rollout, on_gpu = recipe.model, recipe.rollout, ranks.device.type == "cuda"
         self._weights, self._speculates = weights, rollout.speculation > 0
         self.width = rollout.tensor_parallel
-        self._files = [model_folder(model.path), *filter(None, [checkpoints])] if on_gpu else []
+        self._files = [model_folder(model.path), Path(recipe.out, "checkpoints")] if on_gpu else []
         drop_page_cache(self._files)
         if ranks.count % self.width:
             raise InputError(

@@ -73,6 +73,10 @@ class RunFolder:
         moves_with_it = {"model.path": os.path.abspath(self.given_model)} if self.given_checksum() else {}
         return settings | moves_with_it
 
+    def chosen_for_the_machine(self) -> set[str]:
+        """The keys whose values "auto" gave, for speed or memory."""
+        return TO_SUIT_THE_MACHINE - set_by_hand(self._recipe.read_text(encoding="utf-8-sig"))
+
     def given_checksum(self) -> str:
         """Of the weights that it was given in memory, if it was."""
         return record.read_text() if (record := self.given_model / CHECKSUM).exists() else ""
@@ -81,8 +85,7 @@ class RunFolder:
         """On a resume. What "auto" chose for speed or memory is chosen anew, for the ranks that there are."""
         if not self.has_begun():
             return {}
-        settings = self.settings()
-        anew = TO_SUIT_THE_MACHINE - set_by_hand(self._recipe.read_text(encoding="utf-8-sig"))
+        settings, anew = self.settings(), self.chosen_for_the_machine()
         self.require_no_code_of_its_own({key: x for key, x in settings.items() if key not in named})
         if settings.get("data.demos") == settings.get("data.problems"):  # so they move together
             anew.add("data.demos")
@@ -113,8 +116,8 @@ class RunFolder:
 
     def rollout_files(self) -> dict[int, Path]:
         """By step."""
-        steps = {path.name.partition(".")[0]: path for path in self._rollouts.glob("*.jsonl*")}
-        return {int(step): path for step, path in steps.items() if step.isdecimal()}
+        named = (re.fullmatch(r"(\d+)\.jsonl(\.gz)?", path.name) for path in self._rollouts.glob("*"))
+        return {int(name[1]): self._rollouts / name[0] for name in named if name}
 
     def metrics(self) -> Iterator[dict[str, Any]]:
         for line in self._logged().values():

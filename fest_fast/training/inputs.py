@@ -4,7 +4,7 @@ import math
 import sys
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from ..data.streams import AllEvaluated, Selection, Streams, select
@@ -12,7 +12,10 @@ from ..distributed.ranks import Ranks
 from ..evaluation.task import Task
 from ..methods.registry import find_method
 from ..model.loading import load_config
+from ..model.lora import require_targets
 from ..plan.devices import Device, present, spare_host_memory
+from ..plan.memory import Memory
+from ..plan.shape import Shape
 from ..recipe.schema import Recipe
 from ..run import migrations
 from ..run.base import base_of, keep_base, open_codec
@@ -42,6 +45,10 @@ class Inputs:
     def recipe(self) -> Recipe:
         return self.task.recipe
 
+    @cached_property
+    def memory(self) -> Memory:
+        return Memory(Shape.of(self.task.config, self.recipe.model.teacher), self.recipe, self.device)
+
     def write_to_folder(self, asked: Recipe, done: int) -> list[str]:
         """So that the run needs nothing from elsewhere but the starting weights. Returns any warnings."""
         folder, task = RunFolder(self.recipe.out), self.task
@@ -69,6 +76,8 @@ def read_inputs(asked: Recipe, ranks: Ranks, stack: ExitStack) -> Inputs:
     codec = open_codec(base, config, dated, template_of, load_tools(asked.rollout.tools))
     task = Task.of(dated if codec.writes_date else asked, config, codec, device, stack)
     require_same_run(task.recipe)
+    if asked.model.lora_targets and not earlier.has_begun():  # one that has goes on with its adapters
+        require_targets(config, asked.model.lora_targets)
 
     own = own_prompts(earlier, _selected_by(task), task.held_out(), for_a_branch=bool(parent))
     selection, held_out = _select(task, own, folder, manifest)
@@ -97,9 +106,8 @@ def require_same_run(recipe: Recipe) -> None:
 def _selected_by(task: Task) -> dict[str, Any]:
     """All that decides the prompts, but for the files' content and the run's own tokenizer."""
     recipe, method = task.recipe, find_method(task.recipe.method)
-    data = asdict(replace(recipe.data, problems="", demos=""))
     return {
-        "data": {key: x for key, x in data.items() if x or key != "weights"},  # as before there were any
+        "data": asdict(replace(recipe.data, problems="", demos="")),
         "template": task.codec.tokenizer.chat_template,
         "demos": [recipe.seed, recipe.rollout.max_tokens, recipe.rollout.stop],
         "reward": [recipe.reward.function, recipe.reward.right_at, task.grader.reads_rows],

@@ -35,7 +35,6 @@ class Learner:
         ranks: Ranks,
         model: Any,
         demos: Sequence[Prompt] = (),
-        has_begun: bool = False,
         say: Callable[[str], None] = print,
         teacher: Any = None,
     ) -> None:
@@ -44,8 +43,7 @@ class Learner:
         self._say = say
         method, plain = find_method(recipe.method), empty_copy(model)
         if recipe.model.lora_rank:
-            layers = layers_to_adapt(model, recipe.model.lora_targets, has_begun)
-            add_adapters(model, layers, recipe.model, recipe.seed)
+            add_adapters(model, layers_to_adapt(model, recipe.model.lora_targets), recipe.model, recipe.seed)
         unsharded = empty_copy(model) if recipe.optim.shard else None
         self.policy = Policy(model, recipe, ranks, method.uses_reference, method.uses_extra_updates, teacher)
         self.optimizer, self.method = self.policy.optimizer, method(recipe, self.policy, demos)

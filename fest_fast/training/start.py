@@ -15,8 +15,6 @@ from ..model.reference import load_teacher
 from ..model.weights import Weights
 from ..plan.devices import explaining_lack_of_memory
 from ..plan.hours import step_seconds
-from ..plan.memory import Memory
-from ..plan.shape import Shape
 from ..progress import progress
 from ..recipe.schema import Recipe
 from ..rollout.engine import Engine
@@ -60,9 +58,7 @@ def train(asked: Recipe, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> No
 
         # vLLM's ranks start together, so a failure here must end this rank at once and not wait for them.
         learner, codec = state.learner, task.codec
-        shape = Shape.of(task.config, recipe.model.teacher) if inputs.device.arch else None
-        memory = Memory(shape, recipe, inputs.device) if shape else None
-        engine = opened(_engine(inputs, ranks, learner.weights, memory.cached_tokens() if memory else 0))
+        engine = opened(_engine(inputs, ranks, learner.weights))
         console.summarise(*engine.summary)
         with ranks.failing_together():
             # After the engine, so that the last one is whole before the engine closes.
@@ -75,9 +71,8 @@ def train(asked: Recipe, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> No
                 fits = f"a micro-batch of {learner.try_worst_case():,} tokens fits"
                 console.summarise(f"the fast parts match plain torch, and {fits}")
             console.summarise(*ranks.on_first(partial(inputs.write_to_folder, asked, done)))
-            log = opened(
-                RunLog(recipe, ranks, learner.meter, console, codec, done, partial(step_seconds, memory))
-            )
+            plan = partial(step_seconds, inputs.memory)
+            log = opened(RunLog(recipe, ranks, learner.meter, console, codec, done, plan))
             checkpoints.rehearse()
             checkpoints.save(done)  # only a branch lacks it, and then needs its first run no more
 
@@ -112,8 +107,7 @@ def _load(inputs: Inputs, ranks: Ranks, console: Console) -> TrainerState:
     if teacher := recipe.model.teacher and load_teacher(recipe.model.teacher, inputs.task.codec.tokenizer):
         of_the_model["teacher"] = weights_checksum(dict(teacher.named_parameters()))
     ranks.meet()  # sharding needs them all
-    has_begun = bool(inputs.branch) or RunFolder(recipe.out).has_begun()
-    learner = Learner(recipe, ranks, model, selection.demos, has_begun, console.say, teacher)
+    learner = Learner(recipe, ranks, model, selection.demos, console.say, teacher)
     if recipe.model.preflight:
         first_layer = set(decoder_layers(learner.weights.whole_model)[0].parameters())
         with learner.weights.gathered(first_layer.__contains__) as whole_model:
@@ -121,11 +115,9 @@ def _load(inputs: Inputs, ranks: Ranks, console: Console) -> TrainerState:
     return TrainerState(inputs, learner, History(), selection.fingerprint | inputs.reward | of_the_model)
 
 
-def _engine(inputs: Inputs, ranks: Ranks, weights: Weights, planned: int) -> AbstractContextManager[Engine]:
+def _engine(inputs: Inputs, ranks: Ranks, weights: Weights) -> AbstractContextManager[Engine]:
     recipe, config, suite = inputs.recipe, weights.whole_model.config, inputs.task.suite
     longest = max(recipe.data.max_prompt_tokens + recipe.rollout.max_tokens, suite.longest if suite else 0)
-    checkpoints = RunFolder(recipe.out).checkpoints
+    planned = inputs.memory.cached_tokens() if inputs.device.arch else 0
     recipe = recipe.changed({"model.path": plain_model(recipe.model.path)})  # it reads only the config there
-    return open_engine(
-        recipe, ranks, config, longest, weights, planned_cache_tokens=planned, checkpoints=checkpoints
-    )
+    return open_engine(recipe, ranks, config, longest, weights, planned)

@@ -5,8 +5,6 @@ import shutil
 from ..model.family_check import traits_of
 from ..model.loading import paper_rope_advice, position_limit
 from ..plan.devices import GIB
-from ..plan.memory import Memory
-from ..plan.shape import Shape
 from ..run.folder import RunFolder
 from .inputs import Inputs
 
@@ -42,7 +40,7 @@ def set_up_lines(inputs: Inputs) -> list[str]:
 
 def disk_line(inputs: Inputs, done: int) -> str:
     folder = RunFolder(inputs.recipe.out)
-    parts = Memory(Shape.of(inputs.task.config), inputs.recipe, inputs.device).disk(done=done)
+    parts = inputs.memory.disk(done=done)
     there = sum(path.stat().st_size for path in folder.checkpoints.glob("[0-9]*/*"))
     parts["checkpoints"] = max(parts["checkpoints"] - there, 0)
     needed, free = sum(parts.values()), shutil.disk_usage(folder.path).free

@@ -45,7 +45,7 @@ def start(card=H100, cache_tokens=100_000, planned=0, **changes):
     check_vllm_settings(rollout)
     recipe = Recipe(model=ModelSettings(path=folder.name, dtype="bfloat16"), rollout=rollout)
     policy = Weights(torch.nn.Module(), torch.bfloat16, torch.device("cpu"))
-    engine = vllm_engine.VllmEngine(recipe, simulated_gpu.RANKS, config, 256, policy, planned, None)
+    engine = vllm_engine.VllmEngine(recipe, simulated_gpu.RANKS, config, 256, policy, planned)
     return engine, simulated_gpu.worker_of(engine._llm)
 
 

@@ -38,7 +38,7 @@ def engine_and_model(folder, speculation=2):
     settings = ModelSettings(path=str(folder), dtype="float32")
     recipe = Recipe(model=settings, rollout=replace(SETTINGS, speculation=speculation))
     weights = Weights(model, model.dtype, ranks.device)
-    return VllmEngine(recipe, ranks, model.config, 32, weights, 0, None), model
+    return VllmEngine(recipe, ranks, model.config, 32, weights, 0), model
 
 
 @torch.no_grad()

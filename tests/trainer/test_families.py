@@ -83,6 +83,7 @@ def test_a_checkpoint_with_an_adapter_that_never_trained_still_opens(workshop, t
     with monkeypatch.context() as earlier_release:
         layers = [f"backbone.layers.{n}.mixer.{x}_proj" for n in (0, 1) for x in ("in", "x", "dt")]
         earlier_release.setattr("fest_fast.training.learner.layers_to_adapt", lambda *_: layers)
+        earlier_release.setattr("fest_fast.training.inputs.require_targets", lambda *_: None)
         run = workshop.train(flags, "--checkpoint.every 1")
     exported = load_file(export(run / "checkpoints/1", tmp_path / "out") / "model.safetensors")
     torch.testing.assert_close(exported, weights(run), rtol=0, atol=0)
