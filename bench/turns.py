@@ -1,6 +1,6 @@
 """What many turns cost: waiting for tools, tokens that run again, the head's work, and a run of one turn.
 
-python -m bench.turns [--engine vllm] prints the table of docs/agents.md. Run it in a git checkout.
+python -m bench.turns [--engine vllm] prints the table of docs/benchmarks.md. Run it in a git checkout.
 """
 
 import argparse

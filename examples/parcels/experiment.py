@@ -1,4 +1,4 @@
-"""FEST-GRPO beside GRPO and SFT on recipe.toml, on one CPU thread. docs/agents.md has the results.
+"""FEST-GRPO beside GRPO and SFT on recipe.toml, on one CPU thread. docs/reproduce.md has the results.
 
 In this folder: python experiment.py
 """

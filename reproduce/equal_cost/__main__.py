@@ -1,4 +1,4 @@
-"""Compares six ways to train, on three tasks, at equal cost: see docs/evidence.md."""
+"""Compares six ways to train, on three tasks, at equal cost: see docs/reproduce.md."""
 
 import json
 import sys
@@ -14,7 +14,7 @@ from .experiment import Experiment
 from .protocol import Protocol
 from .results import plot, tables
 
-PAGE, _RESULTS, _PLOT = DOCS / "evidence.md", "equal-cost.json", "equal-cost.png"
+PAGE, _RESULTS, _PLOT = DOCS / "reproduce.md", "equal-cost.json", "equal-cost.png"
 
 
 def main(arguments: Sequence[str], protocol: Protocol) -> int:
