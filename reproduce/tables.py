@@ -27,9 +27,9 @@ def of_the_reproduction(results: Results, tuning: Results) -> dict[str, str]:
 
 
 def page_with(page: str, parts: dict[str, str]) -> str:
-    """Replaces what stands between each `<!-- name -->` and the next `<!-- end -->`."""
+    """Replaces what stands between each `<!-- name -->` of `parts` and the next `<!-- end -->`."""
     return re.sub(
-        r"<!-- (\w+) -->\n.*?<!-- end -->",
+        rf"<!-- ({'|'.join(parts)}) -->\n.*?<!-- end -->",
         lambda found: f"<!-- {found[1]} -->\n{parts[found[1]]}\n<!-- end -->",
         page,
         flags=re.DOTALL,

@@ -1,4 +1,4 @@
-"""docs/migrating.md, and what a mistyped or foreign name is answered with."""
+"""TRL's and verl's settings in docs/recipes.md, and what a mistyped or foreign name is answered with."""
 
 import re
 import tomllib
@@ -17,7 +17,7 @@ from tests.trainer.conftest import tiny_folder, workshop  # noqa: F401
 from tests.trainer.parts import sweep
 from tests.trainer.runs import json_lines
 
-PAGE = (Path(__file__).parents[1] / "docs/migrating.md").read_text()
+PAGE = (Path(__file__).parents[1] / "docs/recipes.md").read_text().split("## From TRL and verl\n")[1]
 ROWS = [line.strip("| ").split(" | ") for line in PAGE.splitlines() if line.startswith("| `")]
 SIZES = {"num_generations": 3, "max_completion_length": 9, "max_steps": 3, "learning_rate": 0.01}
 SIZES |= {"per_device_train_batch_size": 6, "gradient_accumulation_steps": 2, "lr_scheduler_type": "constant"}

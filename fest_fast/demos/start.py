@@ -83,4 +83,4 @@ def _check(options: Namespace, flags: dict[str, Any], is_served: bool) -> None:
     idle += _OF_ONE_MODEL * (is_served and not options.unsolved_by and "model.path" not in flags)
     idle += ("teacher-name", "key-env", "concurrency") * (not is_served)
     if unused := [name for name in (*flags, *given) if name.startswith(idle)]:
-        raise InputError(f"--{unused[0]} does nothing with this teacher and student: see docs/demos.md")
+        raise InputError(f"--{unused[0]} does nothing with this teacher and student: see docs/data.md")

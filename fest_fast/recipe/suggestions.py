@@ -1,4 +1,4 @@
-"""What a key that is none of ours may have meant. docs/migrating.md says how each value carries over."""
+"""What a key that is none of ours may have meant. docs/recipes.md says how each value carries over."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -49,7 +49,7 @@ def suggestion(key: str, known: Collection[str]) -> str:
     """The end of a message, or "". A peer's name comes before nearness: `beta` is not our `betas`."""
     for ours, theirs in ELSEWHERE.items():
         if ours in known and any(f".{key}".endswith(f".{name}") for name in theirs.split()):
-            return f"; did you mean {ours}? docs/migrating.md carries TRL's and verl's settings over"
+            return f"; did you mean {ours}? docs/recipes.md carries TRL's and verl's settings over"
     section, _, name = key.rpartition(".")
     alike = get_close_matches(name, [other.split(".")[-1] for other in known], 1, 0.8)
     named = [other for other in known if other.split(".")[-1] in alike or other.startswith(f"{key}.")]
