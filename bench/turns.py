@@ -1,21 +1,15 @@
-"""What many turns cost: waiting for tools, tokens that run again, the head's work, and a run of one turn.
+"""What many turns cost: waiting for tools, tokens that run again, and the head's work.
 
-python -m bench.turns [--engine vllm] prints the table of docs/benchmarks.md. Run it in a git checkout.
+python -m bench.turns [--engine vllm] prints the table of docs/benchmarks.md.
 """
 
 import argparse
-import json
-import os
 import string
-import subprocess
-import sys
-import tarfile
 import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
-from io import BytesIO
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -40,7 +34,6 @@ from fest_fast.training.learner import Learner
 
 from .timing import interleaved
 
-_ROOT, _RELEASE = Path(__file__).parents[1], "a583e4b"
 _CALL = '<tool_call>{"name": "wait", "arguments": {}}</tool_call>'
 _WAIT, _TURNS, _GROUP_SIZE, _VOCABULARY = 0.2, 4, 8, 4096
 _PRODUCTS = ("aten::mm", "aten::addmm", "aten::addmm_")
@@ -52,7 +45,7 @@ def _save_model(folder: Path) -> Any:
     words = {word: n for n, word in enumerate(["</s>", *string.printable[:97], _CALL])}
     pieces = Tokenizer(models.BPE(words, merges=[]))
     pieces.decoder = decoders.Fuse()
-    template = (_ROOT / "examples/parcels/template.jinja").read_text()
+    template = (Path(__file__).parents[1] / "examples/parcels/template.jinja").read_text()
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces, eos_token="</s>", chat_template=template)
     shape = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4}
     torch.manual_seed(0)
@@ -166,46 +159,6 @@ def _head(model: Any, ranks: Ranks) -> Row:
     )
 
 
-def _one_turn(model: Path, folder: Path, options: argparse.Namespace) -> Row:
-    """The same command in each version. A function grades, since the release's C++ is not built."""
-    archive = subprocess.run(["git", "archive", _RELEASE], cwd=_ROOT, capture_output=True, check=True).stdout
-    with tarfile.open(fileobj=BytesIO(archive)) as files:
-        files.extractall(release := folder / "release", filter="data")
-    for native in (_ROOT / "fest_fast/verifier").glob("_native*.so"):
-        (release / "fest_fast/verifier" / native.name).symlink_to(native)
-    (folder / "odd.py").write_text("def reward(response, answer):\n    return len(response) % 2\n")
-    rows = ({"problem": f"{n:03}", "answer": "1", "demo": "so " * 10 + "1"} for n in range(64))
-    (folder / "data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    flags = (
-        f"--model.path {model} --data.problems data.jsonl --data.shots 16 --data.max_prompt_tokens 64 "
-        f"--rollout.prompts {options.rollouts // 32} --rollout.demo_prompts {options.rollouts // 32} "
-        "--rollout.max_tokens 48 --rollout.engine transformers --reward.function odd:reward "
-        f"--checkpoint.every 0 --steps {1 + 3 * options.rounds}"
-    )
-    steps: dict[Path, list[float]] = {release: [], _ROOT: []}
-    for number, root in enumerate([release, _ROOT, _ROOT, release][: 2 * options.rounds]):
-        command = [
-            sys.executable,
-            "-m",
-            "fest_fast",
-            "train",
-            "fest-grpo",
-            *flags.split(),
-            "--out",
-            f"run{number}",
-        ]
-        environment = os.environ | {"PYTHONPATH": f"{root}{os.pathsep}{root / 'kernels'}"}
-        subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
-        lines = (folder / f"run{number}/metrics.jsonl").read_text().splitlines()[1:]
-        steps[root] += [json.loads(line)["seconds"] for line in lines]
-    old, new = map(median, steps.values())
-    return (
-        "a step of one turn, beside the release",
-        "no slower",
-        f"{new:.3f} s beside {old:.3f} s: {new / old:.2f} times",
-    )
-
-
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", choices=["transformers", "vllm"], default="transformers")
@@ -217,8 +170,8 @@ def main(arguments: list[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as name, Ranks.joined() as ranks, quiet_transformers():
         model, tokenizer = _save_model(saved := Path(name, "model"))
         rows = list(_sampling(saved, model, tokenizer, options, ranks))
-        if options.engine == "transformers":  # the rest do not depend on the engine
-            rows += [_head(model, ranks), _one_turn(saved, Path(name), options)]
+        if options.engine == "transformers":  # it does not depend on the engine
+            rows.append(_head(model, ranks))
     for row in [("", "target", "measured"), ("---",) * 3, *rows]:
         print(f"| {' | '.join(row)} |")
 

@@ -6,9 +6,8 @@ from typing import Any, get_origin
 
 from ..errors import reporting
 from ..recipe.files import read_flags, read_words, settings_table
-from ..recipe.schema import SETTINGS, Recipe
+from ..recipe.schema import Recipe
 
-REWARD_KEYS = [key for key in SETTINGS if key.startswith("reward.")]
 _MOST_NEEDED = (
     "model.path", "data.problems", "data.demos", "reward.function", "method", "steps", "out",
     "rollout.prompts", "rollout.group_size", "rollout.max_tokens", "optim.lr", "eval.files",

@@ -12,11 +12,11 @@ from ..data.conversations import Transcript
 from ..data.examples import joined, read_for, require_named
 from ..data.sources import each_source
 from ..data.tokens import Codec
-from ..recipe.schema import SETTINGS, Recipe
+from ..recipe.schema import REWARD_KEYS, SETTINGS, Recipe
 from ..terminal import printable
 from ..tools import load_tools
 from ..verifier.grader import Grader, resolve_grading
-from .common import REWARD_KEYS, add_settings, given_settings
+from .common import add_settings, given_settings
 from .data_report import measure, report
 
 _NOT_READ = ("data.problems", "data.weights", "data.demos", "data.shots")

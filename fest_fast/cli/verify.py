@@ -20,10 +20,10 @@ from ..data.solutions import as_truth
 from ..data.table import Table
 from ..errors import InputError
 from ..notation import plain_notation
-from ..recipe.schema import Recipe
+from ..recipe.schema import REWARD_KEYS, Recipe
 from ..records import Response, stored_dialogue
 from ..verifier.grader import Grader, resolve_grading
-from .common import REWARD_KEYS, add_settings, given_settings
+from .common import add_settings, given_settings
 
 
 def add_arguments(parser: ArgumentParser) -> None:

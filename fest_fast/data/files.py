@@ -83,7 +83,8 @@ def _in_text(content: io.BufferedReader | gzip.GzipFile, name: str, headings: Se
 
 
 def _in_parquet(content: io.BufferedReader | gzip.GzipFile, name: str) -> Rows:
-    import pyarrow.parquet
+    with explaining(f"{name} needs `pip install pyarrow`", ImportError):
+        import pyarrow.parquet
 
     # Without a buffer a whole row group is held at once. With one, reading seeks backward, which gzip
     # can do only by starting again.

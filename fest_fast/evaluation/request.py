@@ -17,7 +17,7 @@ from ..errors import InputError
 from ..methods.refusals import OF_TURNS, refuse_the_idle
 from ..model.loading import adapters_base, load_config
 from ..own_code import locate_code
-from ..recipe.schema import Recipe
+from ..recipe.schema import REWARD_KEYS, Recipe
 from ..rollout.engine import Engine
 from ..rollout.opening import open_engine
 from ..run.atomic import explaining_failure, remove
@@ -32,9 +32,8 @@ from .suite import digest, how_computed
 _INHERITED = (
     "seed", "data.template", "data.template_options", "data.problem_format", "data.keep_system_messages",
     "data.skip_answers", "data.date", "data.system_prompt", "data.problem_column", "data.answer_column",
-    "data.clean_answers", "rollout.stop", "reward.function", "reward.timeout", "reward.right_at",
-    "reward.workers", "reward.concurrency", "reward.memory_gib", "eval.samples", "eval.temperature",
-    "eval.top_p", "eval.max_tokens", "rollout.environment", "rollout.tools", *OF_TURNS,
+    "data.clean_answers", "rollout.stop", "eval.samples", "eval.temperature", "eval.top_p", "eval.max_tokens",
+    *REWARD_KEYS, "rollout.environment", "rollout.tools", *OF_TURNS,
 )  # fmt: skip
 _USED = (
     *_INHERITED, "model.dtype", "model.rope_theta", "model.max_positions", "rollout.engine",
@@ -66,7 +65,7 @@ class Request:
             run, values, own_model = snapshot.run, snapshot.run.settings(), model_settings(snapshot, base)
             place["model.path"] = own_model.path
             inherited = {"eval.max_tokens": values.get("rollout.max_tokens", "auto"), "data.skip_answers": ()}
-            inherited |= {key: values[key] for key in (*_INHERITED, "reward.special_tokens") if key in values}
+            inherited |= {key: values[key] for key in _INHERITED if key in values}
             inherited |= {f"model.{x}": getattr(own_model, x) for x in ("rope_theta", "max_positions")}
             inherited["data.date"] = run.template_date()
             inherited |= objects.get(run.path.resolve(), {})

@@ -9,7 +9,7 @@ from typing import Any
 from ..data.sources import each_source, locate, locate_all, locate_template
 from ..errors import InputError
 from ..own_code import locate_code
-from ..recipe.files import SHIPPED, checked
+from ..recipe.files import COUNTED, SHIPPED, checked
 from ..recipe.schema import OWN, Recipe
 from ..recipe.values import read_toml
 from .refusals import READ_BY, refuse_a_rising_rate, refuse_the_idle, refuse_the_impossible
@@ -22,17 +22,13 @@ def load_recipe(
     name: str, flags: Values | None = None, stored_in: Callable[[str, Values], Values] = lambda *_: {}
 ) -> Recipe:
     """Flags win over the file, the file over a resumed run's own values, and those over the method's."""
-    flags = flags or {}
+    flags = _with_one_length(flags or {}, "the flags")
     given = _read_named(name) | flags
     method = given.get("method", Recipe().method)
     out = str(Path(os.path.expanduser(given.get("out") or f"runs/{re.split('[:.]', method)[-1]}")))
     stored = stored_in(out, given)
     if given.get("eval.temperature") == 0 != stored.get("eval.temperature"):
         given.setdefault("eval.samples", 1)
-    if "steps" in flags and flags.get("epochs"):
-        raise InputError("steps and epochs each say how long the run is: give one")
-    if "steps" in flags or ("steps" in given and "epochs" not in given):
-        given["epochs"] = 0.0
     values = stored | given
     kind = find_method(method := values.get("method") or method)
     declared = {OWN + key: default for key, default in kind.settings.items()}
@@ -68,12 +64,20 @@ def _read_named(name: str) -> Values:
     """A method's name is a recipe too: its defaults."""
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
     if (path := Path(os.path.expanduser(name))).exists() and not path.is_dir():
-        return checked(read_toml(path), str(path))
+        values = checked(read_toml(path), str(path))
+        return values if COUNTED.encode() in path.read_bytes() else _with_one_length(values, str(path))
     if name in shipped:
-        return checked(read_toml(shipped[name]), name)
+        return _with_one_length(checked(read_toml(shipped[name]), name), name)
     if name in METHODS:
         return {"method": name}
     raise InputError(
         f"{name} is neither a recipe file nor one of ours ({', '.join(shipped)}), "
         f"nor a method's name ({', '.join(METHODS)})"
     )
+
+
+def _with_one_length(values: Values, source: str) -> Values:
+    """Its steps also win over the epochs of whatever it is put over."""
+    if "steps" in values and values.get("epochs"):
+        raise InputError(f"{source}: steps and epochs each say how long the run is: give one")
+    return values | {"epochs": 0.0} if "steps" in values else values

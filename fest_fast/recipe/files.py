@@ -12,7 +12,7 @@ from .values import as_toml, conform, describe, from_words, is_too_deep, kind_of
 
 SHIPPED = Path(__file__).parents[1] / "recipes"
 _TYPES = Recipe().types()
-_BY_HAND = "  # not auto"
+_BY_HAND, COUNTED = "  # not auto", "  # counted from epochs"
 
 
 class _Words(list[str]):
@@ -35,7 +35,8 @@ def recipe_text(recipe: Recipe, by_hand: Container[str] = ()) -> str:
         section, _, name = key.rpartition(".")
         if section != current:
             lines.append(f"\n[{(current := section)}]")
-        lines.append(f"{name} = {as_toml(value)}" + _BY_HAND * (key in by_hand))
+        mark = COUNTED if key == "steps" and recipe.epochs else _BY_HAND * (key in by_hand)
+        lines.append(f"{name} = {as_toml(value)}{mark}")
     return "\n".join(lines) + "\n"
 
 

@@ -247,5 +247,6 @@ SETTINGS = {
     if top.name != "own"
     for each in (fields(top.type) if is_dataclass(top.type) else [top])
 }
+REWARD_KEYS = [key for key in SETTINGS if key.startswith("reward.")]
 FREE = {key for key, each in SETTINGS.items() if each.metadata["free"]}
 TO_SUIT_THE_MACHINE = {key for key in FREE if Recipe().values()[key] == "auto"}

@@ -81,7 +81,7 @@ def test_so_it_does_where_the_vocabulary_itself_has_the_stop_token():
 
 @pytest.mark.parametrize("family", NO_TOOLS)
 def test_a_template_with_no_place_for_tools_is_refused(family):
-    with pytest.raises(InputError, match=r"rollout\.tools cannot be used: .*data\.t"):
+    with pytest.raises(InputError, match=r"rollout\.tools cannot be used .*: data\.t"):
         family_codec(family, [times])
 
 

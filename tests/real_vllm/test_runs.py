@@ -15,7 +15,7 @@ from tests.trainer.replay import assert_replays
 from tests.trainer.runs import assert_same_run, json_lines, launch
 from tests.trainer.test_bringing_ones_own import adapted
 from tests.trainer.test_trouble import with_a_nan
-from tests.trainer.test_turns import TURNS, assert_ids_are_the_conversation, workshop_in
+from tests.turns.runs import TURNS, assert_ids_are_the_conversation, workshop_in
 
 pytestmark = pytest.mark.vllm
 COMMAND = "tests.real_vllm.command"

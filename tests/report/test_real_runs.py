@@ -8,7 +8,7 @@ import pytest
 from fest_fast.cli import main
 from tests.agents import save_agent
 from tests.trainer.runs import json_lines
-from tests.trainer.test_turns import TURNS, workshop_in
+from tests.turns.runs import TURNS, workshop_in
 
 from .browser import assert_line
 from .folders import write_lines

@@ -41,6 +41,7 @@ group_size = 3
 max_tokens = 9
 [reward]
 function = "tests.rewards:coin"
+workers = 1
 [optim]
 lr = 3e-3
 decay_steps = 2

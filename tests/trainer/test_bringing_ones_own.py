@@ -213,9 +213,15 @@ def test_a_run_in_epochs(workshop, capsys):
     run = workshop.train(FLAGS, "--epochs 0.5")  # of ten problems, four a step
     assert "step 2/2" in capsys.readouterr().out
     assert "finished run" in workshop.refusal(capsys, FLAGS, "--epochs 0.8")
+    assert load_recipe(str(shutil.copy(run / "recipe.toml", workshop.folder / "copy.toml"))).epochs == 0.5
     assert len(json_lines(workshop.train(FLAGS, "--epochs 1.2") / "metrics.jsonl")) == 3
     assert main(["train", "grpo", "--out", str(run), "--steps", "4"]) == 0
     assert len(json_lines(run / "metrics.jsonl")) == 4
+
+
+def test_a_file_with_both_steps_and_epochs_is_refused(workshop, capsys):
+    workshop.recipe.write_text("epochs = 2" + workshop.recipe.read_text())
+    assert "recipe.toml: steps and epochs" in workshop.refusal(capsys)
 
 
 def test_sources_are_mixed_by_weight_across_a_resume_and_each_has_its_reward(workshop, capsys):

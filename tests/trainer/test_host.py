@@ -44,7 +44,7 @@ def test_grading_begins_while_sampling_and_ends_beside_the_passes_that_need_no_r
         return groups
 
     monkeypatch.setattr(SamplingLoop, "sample", slow_to_end)
-    before(monkeypatch, Grader, "grade_ids", lambda *_: (grading.set(), met.append(scoring.wait(PATIENCE))))
+    before(monkeypatch, Grader, "grade", lambda *_: (grading.set(), met.append(scoring.wait(PATIENCE))))
     before(monkeypatch, Policy, "score_old", lambda _, traces: traces and scoring.set())
     assert_replays(workshop.train("--steps 1"))
     assert len(met) > 1 and all(met)
