@@ -6,7 +6,8 @@ from typing import Any
 
 from fest_fast.data.examples import Example, problem_key, read_source
 from fest_fast.data.files import read_rows
-from fest_fast.recipe.schema import Named, Recipe, RewardSettings
+from fest_fast.own_code import Named
+from fest_fast.recipe.schema import Recipe, RewardSettings
 from fest_fast.records import Response
 from fest_fast.verifier import Verdict
 from fest_fast.verifier.grader import Grader, resolve_grading

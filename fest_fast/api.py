@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
-from .own_code import locate_code
-from .recipe.files import checked
-from .recipe.schema import PLUS, Named
+from .own_code import PLUS, Named, locate_code
 from .terminal import printable
 
 Source = str | os.PathLike[str]
@@ -117,7 +115,7 @@ def evaluate(
             if isinstance(files, Mapping):
                 sources = [x for name, rows in files.items() for x in each_source(_source(name, rows))]
             else:
-                sources = list(checked({"eval.files": files}, "files")["eval.files"])
+                sources = list(_checked({"eval.files": files}, source="files")["eval.files"])
             if not sources:
                 raise InputError("files names nothing to evaluate on")
             request = Request.of(os.fspath(model), sources, given, _objects_of)
@@ -167,10 +165,14 @@ def _require_free(folder: Path) -> None:
         raise InputError(f"{folder} is already there, and is never overwritten: name another folder")
 
 
-def _checked(flags: Mapping[str, Any] | None, short: Mapping[str, str] = {}) -> dict[str, Any]:
+def _checked(
+    flags: Mapping[str, Any] | None, short: Mapping[str, str] = {}, source: str = "flags"
+) -> dict[str, Any]:
+    from .recipe.files import checked
+
     if not isinstance(flags := flags or {}, Mapping):
         raise InputError(f'flags must be a dict, such as {{"seed": 1}}, not {type(flags).__name__}')
-    return checked({short.get(key, str(key)): value for key, value in flags.items()}, "flags")
+    return checked({short.get(key, str(key)): value for key, value in flags.items()}, source)
 
 
 def _source(name: str, rows: Any) -> Any:

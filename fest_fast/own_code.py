@@ -8,10 +8,22 @@ import sys
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .errors import InputError, first_line
-from .recipe.schema import PLUS, Named
+
+PLUS = " + "  # between rewards that are summed
+
+
+class Named(str):
+    """A setting's value that is an object in this process: rows, a reward function or a method."""
+
+    value: Any
+
+    def __new__(cls, name: str, value: Any = None) -> Self:
+        named = super().__new__(cls, name)
+        named.value = value
+        return named
 
 
 def each_name(value: str | tuple[str, ...]) -> tuple[str, ...]:

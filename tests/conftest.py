@@ -20,6 +20,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_finish():
     refuse_new_attributes(("fest_fast", "fest_kernels"))
+    gc.set_threshold(50_000)
     gc.freeze()  # or each full collection walks all that was imported, for a fifth of a second
 
 

@@ -15,7 +15,7 @@ from unittest.mock import patch
 import torch
 
 PRELOADED = ["fest_fast.cli", "fest_fast.training.start", "fest_fast.evaluation.start", "peft", "pytest"]
-PRELOADED += ["transformers.models.llama.modeling_llama", "torch.utils.tensorboard"]
+PRELOADED += ["transformers.models.llama.modeling_llama", "torch.utils.tensorboard", "pandas"]
 ENVIRONMENT = {
     **os.environ,
     "PYTHONPATH": os.pathsep.join(sys.path),
@@ -40,6 +40,7 @@ def fork(module, arguments, environment, folder):
 
 
 def _run(module, arguments, environment, outputs):
+    gc.set_threshold(50_000)
     gc.freeze()  # or a collection copies all of the server's pages
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     os.environ.update(environment)

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, explaining
+from ..own_code import Named
 from ..recipe.files import SHIPPED
-from ..recipe.schema import Named
 from .json_rows import json_rows
 from .rows import MAX_ROW, TOO_LARGE, Rows, bad_row
 from .sources import BUILTIN, DATASET, DatasetName, locate

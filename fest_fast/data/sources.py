@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
-from ..recipe.schema import Named, Sources
+from ..own_code import Named
+from ..recipe.schema import Sources
 
 BUILTIN, DATASET = "builtin:", "hf:"
 _OWNER_AND_NAME = re.compile(r"(\w[\w.-]*)/([\w.-]+)([:@].*)?")

@@ -16,7 +16,8 @@ from ..data.sources import each_source
 from ..data.tokens import Codec
 from ..errors import InputError
 from ..evaluation.suite import digest
-from ..recipe.schema import Named, Recipe
+from ..own_code import Named
+from ..recipe.schema import Recipe
 from ..verifier.grader import Grader
 
 

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..recipe.schema import FREE, PLUS
+from ..own_code import PLUS
+from ..recipe.schema import FREE
 from ..recipe.values import as_toml
 from ..redaction import without_home
 from ..run.migrations import grader_of

@@ -3,8 +3,7 @@
 import re
 
 from ..errors import InputError
-from ..own_code import imported
-from ..recipe.schema import Named
+from ..own_code import Named, imported
 from ..recipe.values import kind_of
 from .base import DEMO_ROLLOUTS, Method
 from .chord import ChordPhi

@@ -17,8 +17,7 @@ from .attention import NotPackable
 from .fused_model import FusedModel
 from .head import Head
 from .liger_layers import suits_liger
-from .loading import quiet_transformers
-from .miniature import NoMiniature, architecture_of, differs, own_logits, working_miniature
+from .miniature import NoMiniature, differs, once_for_each_architecture, own_logits, working_miniature
 from .packing import micro_batches
 from .padded_attention import padded_attention
 from .parts import decoder_layers, forward_replaced
@@ -29,20 +28,18 @@ _TRACES = (
     Trace([3, 4, 5], [13, 14, 5]),
     Trace([15, 16], [17, 3, 9, 8, 7]),
 )
-_checked: dict[str, Traits] = {}
 
 
 class _Inexact(Exception):
     """With the cause."""
 
 
+@once_for_each_architecture
 def traits_of(config: Any) -> Traits:
     """Refuses, with the cause, a model that cannot be trained exactly."""
-    if (key := architecture_of(config)) not in _checked:
-        refusal = f"model.path: this {config.model_type} model cannot be trained"
-        with explaining(refusal, _Inexact, NoMiniature), quiet_transformers(), torch.enable_grad():
-            _checked[key] = _check(config)
-    return _checked[key]
+    refusal = f"model.path: this {config.model_type} model cannot be trained"
+    with explaining(refusal, _Inexact, NoMiniature), torch.enable_grad():
+        return _check(config)
 
 
 def _check(config: Any) -> Traits:

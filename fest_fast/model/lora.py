@@ -17,7 +17,7 @@ from transformers.pytorch_utils import Conv1D
 from ..errors import InputError
 from ..recipe.schema import ModelSettings
 from .loading import random_model
-from .miniature import own_logits, working_miniature
+from .miniature import once_for_each_architecture, own_logits, working_miniature
 from .parts import decoder_layers, forward_replaced
 
 _ADAPTER = "default"  # peft's name for the only one
@@ -27,7 +27,7 @@ _SLICE = 2**24  # values that are rounded at once
 
 def layers_to_adapt(model: Any, targets: Sequence[str]) -> list[str]:
     """Those of the targets, or by default of all layers, that can train an adapter."""
-    faults = working_miniature(model.config, _faults_of_adapters)[1]
+    faults = _faults_in(model.config)
     if not (sound := [name for name in linear_layers(model) if _alike(name) not in faults]):
         raise InputError("model.lora_rank: none of the decoder's layers can train an adapter")
     return [name for name in sound if is_target(name, targets)]
@@ -35,8 +35,7 @@ def layers_to_adapt(model: Any, targets: Sequence[str]) -> list[str]:
 
 def require_targets(config: Any, targets: Sequence[str]) -> None:
     """Each must name a layer that can train an adapter."""
-    linear = linear_layers(random_model(config, "meta"))
-    faults = working_miniature(config, _faults_of_adapters)[1]
+    linear, faults = linear_layers(random_model(config, "meta")), _faults_in(config)
     known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in linear if _alike(name) not in faults))
     for target in targets:
         if not (named := [_alike(name) for name in linear if is_target(name, [target])]):
@@ -85,6 +84,11 @@ def _fused_forward(layer: Any, inputs: Tensor) -> Tensor:
     output = layer.base_layer(inputs.flatten(0, -2))  # not a view, which autograd would copy
     down, up = layer.lora_A[_ADAPTER](inputs).flatten(0, -2), layer.lora_B[_ADAPTER].weight
     return output.addmm_(down, up.T, alpha=layer.scaling[_ADAPTER]).unflatten(0, inputs.shape[:-1])
+
+
+@once_for_each_architecture
+def _faults_in(config: Any) -> dict[str, str]:
+    return working_miniature(config, _faults_of_adapters)[1]
 
 
 @torch.enable_grad()

@@ -7,6 +7,7 @@ import copy
 import math
 import re
 from collections.abc import Callable, Iterator
+from functools import wraps
 from typing import Any, TypeVar
 
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor
 from transformers import PreTrainedConfig
 
 from ..errors import first_line
-from .loading import layer_settings, random_model
+from .loading import layer_settings, quiet_transformers, random_model
 
 T = TypeVar("T")
 VOCABULARY = 64
@@ -55,9 +56,19 @@ def working_miniature(config: Any, trial: Callable[[Any], T]) -> tuple[Any, T]:
     raise NoMiniature(f"its own forward pass does not run on a few tokens of text ({causes[0]})")
 
 
-def architecture_of(config: Any) -> str:
-    """The same for configs that have the same miniature."""
-    return repr(config.to_dict() | dict.fromkeys(("_name_or_path", "dtype"), ""))
+def once_for_each_architecture(find: Callable[..., T]) -> Callable[..., T]:
+    """For a function of a config, and of any text after it, that needs no weights."""
+    found: dict[tuple[str, ...], T] = {}
+
+    @wraps(find)
+    def remembered(config: Any, *more: str) -> T:
+        key = repr(config.to_dict() | dict.fromkeys(("_name_or_path", "dtype"), "")), *more
+        if key not in found:
+            with quiet_transformers():
+                found[key] = find(config, *more)
+        return found[key]
+
+    return remembered
 
 
 def own_logits(model: Any, ids: list[int]) -> Tensor:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..model.family_check import traits_of
 from ..model.loading import layer_settings, random_model
 from ..model.lora import is_target, linear_layers
+from ..model.miniature import once_for_each_architecture
 from ..model.parts import decoder_layers
 from ..model.reference import teacher_config
 
@@ -31,6 +32,11 @@ class Shape:
 
     @staticmethod
     def of(config: Any, teacher: str = "") -> "Shape":
+        return replace(Shape._alone(config), teacher=Shape.of(teacher_config(teacher)) if teacher else None)
+
+    @staticmethod
+    @once_for_each_architecture
+    def _alone(config: Any) -> "Shape":
         model, text = random_model(config, "meta"), config.get_text_config()
         layers, (vocab, width) = decoder_layers(model), model.get_output_embeddings().weight.shape
         width = _setting(text, "hidden_size") or width
@@ -60,7 +66,6 @@ class Shape:
                 not re.search("linear|mamba|conv|recurrent|mlp|moe", kind) for kind in kinds
             ),
             eager_heads=heads * (traits_of(config).attention == "eager"),
-            teacher=Shape.of(teacher_config(teacher)) if teacher else None,
         )
 
     def layer_activation_bytes(self, size: int, liger: bool) -> int:

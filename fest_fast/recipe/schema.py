@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import partial
 from operator import attrgetter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 Count = Annotated[int, "1 or more"]
 Natural = Annotated[int, "0 or more"]
@@ -21,7 +21,7 @@ Seconds = Annotated[float, "above 0, and at most 1e9"]
 Sources = str | tuple[str, ...]
 
 PAPER_MODEL = "Qwen/Qwen2.5-Math-1.5B"
-NO_REWARD, PLUS = "none", " + "  # in reward.function
+NO_REWARD = "none"  # in reward.function
 OWN = "own."  # before the name of a setting that a method declares
 
 
@@ -31,17 +31,6 @@ def setting(default: Any, meaning: str, free: bool = False) -> Any:
 
 
 free = partial(setting, free=True)
-
-
-class Named(str):
-    """A setting's value that is an object in this process: rows, a reward function or a method."""
-
-    value: Any
-
-    def __new__(cls, name: str, value: Any = None) -> Self:
-        named = super().__new__(cls, name)
-        named.value = value
-        return named
 
 
 @dataclass(frozen=True)

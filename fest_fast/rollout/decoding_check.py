@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from ..model.attention import ordinary_attention
-from ..model.loading import quiet_transformers
-from ..model.miniature import NoMiniature, architecture_of, differs, own_logits, working_miniature
+from ..model.miniature import NoMiniature, differs, once_for_each_architecture, own_logits, working_miniature
 from .decoding import DECODING_SDPA, Decoding, DecodingBatch
 
 _WAYS = (
@@ -19,18 +18,14 @@ _WAYS = (
 )
 _OWN_FORWARD = Decoding(pads=False, batches=False, caches=False, attention="eager")  # so it needs no trial
 _SEQUENCES = ([3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 5, 4], [13, 14, 5, 15, 16, 17, 3, 9, 8, 7, 6, 12])
-_checked: dict[tuple[str, str], Decoding] = {}
 
 
 def decoding_of(model: Any) -> Decoding:
-    with ordinary_attention(model):
-        key = architecture_of(model.config), model.config._attn_implementation
-    if key not in _checked:
-        with quiet_transformers(), torch.no_grad():
-            _checked[key] = _fastest(model.config, key[1])
-    return _checked[key]
+    with ordinary_attention(model), torch.no_grad():
+        return _fastest(model.config, model.config._attn_implementation)
 
 
+@once_for_each_architecture
 def _fastest(config: Any, attention: str) -> Decoding:
     try:
         model, expected = working_miniature(config, lambda x: [own_logits(x, ids) for ids in _SEQUENCES])

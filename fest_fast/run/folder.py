@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, explaining
-from ..own_code import each_name, module_files, portable
+from ..own_code import Named, each_name, module_files, portable
 from ..recipe.files import checked, recipe_text, set_by_hand
-from ..recipe.schema import FREE, TO_SUIT_THE_MACHINE, Named, Recipe
+from ..recipe.schema import FREE, TO_SUIT_THE_MACHINE, Recipe
 from ..recipe.values import as_toml
 from .atomic import append, discard, explaining_failure, tidy, write_text, writing
 from .lock import locked

@@ -1,6 +1,5 @@
 """A worker's main program: pickles in, for its function and then each job, and a JSON line out for each."""
 
-import asyncio
 import inspect
 import json
 import os
@@ -11,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
@@ -71,26 +71,36 @@ class _Server:
         self._process = os.getpid()
 
     def one_by_one(self, jobs: Iterator[tuple[int, Job]]) -> None:
-        runner = asyncio.Runner()  # for a plain function that wraps an async one
         for number, job in jobs:
             try:
                 result, scores = self._convention.start(job)
-                self._succeed(number, scores(runner.run(result) if inspect.iscoroutine(result) else result))
+                if inspect.iscoroutine(result):  # a plain function wraps an async one
+                    result = self._loop.run_until_complete(result)
+                self._succeed(number, scores(result))
             except BaseException as error:
                 self._fail(number, job, error)
 
     def side_by_side(self, jobs: Iterator[tuple[int, Job]]) -> None:
-        """In one loop for the worker's whole life, so that the function's clients keep their connections."""
-        asyncio.set_event_loop(loop := asyncio.new_event_loop())
+        import asyncio
 
-        def receive() -> None:
+        def receive(loop: Any) -> None:
             for number, job in jobs:
                 asyncio.run_coroutine_threadsafe(self._await(number, job), loop)
 
-        threading.Thread(target=receive, daemon=True).start()
-        loop.run_forever()
+        threading.Thread(target=receive, args=[self._loop], daemon=True).start()
+        self._loop.run_forever()
+
+    @cached_property
+    def _loop(self) -> Any:
+        """One for the worker's whole life, so that the function's clients keep their connections."""
+        import asyncio  # a quarter of a worker's start-up, and few functions need it
+
+        asyncio.set_event_loop(loop := asyncio.new_event_loop())
+        return loop
 
     async def _await(self, number: int, job: Job) -> None:
+        import asyncio
+
         allowed = self._timeout * len(job)
         try:
             async with asyncio.timeout(allowed) as limit:

@@ -9,8 +9,8 @@ from functools import cache
 from typing import Any, Protocol, Self
 
 from ..errors import InputError
-from ..own_code import code_digest, each_name, portable
-from ..recipe.schema import NO_REWARD, PLUS, Named, Recipe, RewardSettings
+from ..own_code import PLUS, Named, code_digest, each_name, portable
+from ..recipe.schema import NO_REWARD, Recipe, RewardSettings
 from ..records import Dialogue, Gold, Response, Rollout, Verdict
 from ._built_in import BUILT_IN
 from ._verifier import Verifier, usual_memory_gib, usual_workers

@@ -4,7 +4,8 @@ from fest_fast.data.conversations import Conversation
 from fest_fast.data.examples import Example, read_source
 from fest_fast.data.streams import Streams, select
 from fest_fast.data.tokens import Codec
-from fest_fast.recipe.schema import Named, Recipe
+from fest_fast.own_code import Named
+from fest_fast.recipe.schema import Recipe
 from tests.tiny import tiny_tokenizer
 
 

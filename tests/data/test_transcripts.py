@@ -15,7 +15,8 @@ from fest_fast.data.examples import read_for, read_source
 from fest_fast.data.prompt_table import read_prompts, write_prompts
 from fest_fast.data.streams import select
 from fest_fast.errors import InputError
-from fest_fast.recipe.schema import Named, Recipe, RolloutSettings
+from fest_fast.own_code import Named
+from fest_fast.recipe.schema import Recipe, RolloutSettings
 from fest_fast.tools import tool_schema
 from fest_fast.verifier.grader import Grader, resolve_grading
 from tests.data.families import STOPS, family_codec, family_tokenizer, times
