@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import fest_fast
+from fest_fast import InputError
 from fest_fast.cli import main
-from fest_fast.errors import InputError
 from fest_fast.model.optimizer import Optimizer
 from fest_fast.recipe.schema import SETTINGS
 from fest_fast.recipe.suggestions import ELSEWHERE

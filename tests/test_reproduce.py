@@ -9,7 +9,7 @@ import psutil
 import pytest
 import torch
 
-from fest_fast.errors import RunError
+from fest_fast import RunError
 from fest_fast.methods import recipes
 from fest_fast.recipe.files import checked
 from fest_fast.verifier import Verifier

@@ -1,21 +1,16 @@
 """No wrong answer is imitated, or taken for the gold."""
 
-import json
-
 import pytest
 
 from fest_fast import InputError
-from fest_fast.cli import main
 from fest_fast.data.examples import read_source
-from fest_fast.recipe.schema import DataSettings
-from fest_fast.records import Response
+from tests.commands import passing, printed, rows_read
 from tests.data.reading import streams_of
 
 
-def demos_shown(capsys, path, *flags):
-    assert main(["data", path, "--json", "--reward.workers", "1", *flags]) == 0
-    out, err = capsys.readouterr()
-    return [row["demo"] for row in map(json.loads, out.splitlines()) if row["demo"]], err
+def demos_shown(path, *flags):
+    rows, notes = printed("data", path, "--json", *flags)
+    return [row["demo"] for row in rows if row["demo"]], notes
 
 
 def rows_with(demos, gold="42"):
@@ -33,24 +28,24 @@ def test_a_response_that_is_marked_is_no_demo_but_a_reference_beside_it_is(save,
     assert read_source(save([row | mark | {"solution": "one it is"}])).examples[0].demo == "one it is"
 
 
-def test_a_demo_is_passed_over_only_if_it_concludes_with_another_answer(save, capsys):
+def test_a_demo_is_passed_over_only_if_it_concludes_with_another_answer(save):
     right = [r"\boxed{42}", r"\boxed{\frac{84}{2}}", "The answer is 42.", "Multiply them.", "42, as 6 < 7"]
     wrong = [r"Not 42: \boxed{48}", "so\n#### 48", "Answer: 48", "<answer>48</answer>", "Six sevens are 48."]
-    demos, counts = demos_shown(capsys, save(rows_with(right + wrong)))
+    demos, counts = demos_shown(save(rows_with(right + wrong)))
     assert demos == right and "passed over 5 demos whose final answer is wrong" in counts
 
 
-def test_a_reward_of_ones_own_decides_where_another_answer_is_stated_or_there_is_no_gold(save, capsys):
+def test_a_reward_of_ones_own_decides_where_another_answer_is_stated_or_there_is_no_gold(save):
     right = ["42 is <answer>6 * 7</answer>", r"A style that it dislikes: \boxed{42}", "It makes 48"]
     path = save(rows_with([*right, "48 is <answer>6 * 8</answer>"]))
-    assert demos_shown(capsys, path, "--reward.function", "tests.rewards:starts_right")[0] == right
+    assert demos_shown(path, "--reward.function", "tests.rewards:starts_right")[0] == right
     path = save([{"problem": "p", "first": "so", "demo": demo} for demo in ("so it is", "not so")])
-    assert demos_shown(capsys, path, "--reward.function", "tests.rewards:starts_as_in_row")[0] == ["so it is"]
+    assert demos_shown(path, "--reward.function", "tests.rewards:starts_as_in_row")[0] == ["so it is"]
 
 
-def test_a_demo_that_a_stop_string_would_cut_before_its_answer_is_passed_over(save, capsys):
+def test_a_demo_that_a_stop_string_would_cut_before_its_answer_is_passed_over(save):
     path = save(rows_with([r"so END \boxed{42}", "so END 42", r"\boxed{42} END so"]))
-    demos, counts = demos_shown(capsys, path, "--rollout.stop", "END")
+    demos, counts = demos_shown(path, "--rollout.stop", "END")
     assert demos == [r"\boxed{42} END"] and "passed over 2 demos that rollout.stop would cut" in counts
 
 
@@ -71,18 +66,16 @@ def test_training_draws_only_right_demos_and_says_when_they_are_too_few(save, gr
 
 
 @pytest.mark.parametrize("cells", [{"correct": ["42", 42]}, {"label": 42}, {"reference_answer": "$42$"}])
-def test_a_gold_is_not_taken_from_a_solution_that_another_column_contradicts(save, grader, cells):
+def test_a_gold_is_not_taken_from_a_solution_that_another_column_contradicts(save, cells):
     row, (name,) = (
         {"question": "What is 6 times 7?", "solution": r"Six sevens are \boxed{48}."} | cells,
         cells,
     )
     with pytest.raises(InputError, match=f"row 1: the gold may be '42.*', in {name}, or '48', in solution"):
         read_source(save([row | {"pred": "48"}]))
-    (example,) = read_source(save([row]), DataSettings(answer_column=name)).examples
-    assert [x.correct for x in grader.grade([Response(rf"\boxed{{{n}}}", example) for n in (42, 48)])] == [
-        1,
-        0,
-    ]
+    assert rows_read([row], "--data.answer_column", name)[0]["answer"].startswith("42")
+    asked = row | {"answer": cells[name]}
+    assert passing(asked, [r"\boxed{42}", r"\boxed{48}"]) == [r"\boxed{42}"]
     assert read_source(save([row | {"solution": r"\boxed{42}"}])).examples[0].answer == "42"
 
 

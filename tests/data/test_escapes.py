@@ -1,12 +1,12 @@
 """LaTeX that was typed with single backslashes, where they are escapes."""
 
+import json
+
 import pytest
 
 from fest_fast import InputError
-from fest_fast.data.examples import read_source
-from fest_fast.escapes import as_typed
-from fest_fast.recipe.files import checked
-from fest_fast.recipe.values import as_toml, read_toml
+from tests.commands import rows_read
+from tests.tiny import load_recipe
 
 TYPED = [
     r"Put it in \boxed{}.",
@@ -30,32 +30,32 @@ REAL = [
 @pytest.mark.parametrize("text", TYPED)
 def test_in_json(save, text):
     cells = f'"problem": [{{"role": "user", "content": "{text}"}}], "demo": "{text}", "answer": "2\\times3"'
-    (example,) = read_source(save(f"{{{cells}}}")).examples
-    assert (example.question, example.demo, example.answer) == (text, text, r"2\times3")
+    assert rows_read(save(f"{{{cells}}}")) == [{"problem": text, "demo": text, "answer": r"2\times3"}]
 
 
 def test_in_options_that_a_table_has_as_a_list(save):
     path = save("problem,options,answer\np,\"['\\frac12', '\\theta']\",A\n", "rows.csv")
-    assert "A. \\frac12\nB. \\theta\n" in read_source(path).examples[0].question
+    assert "A. \\frac12\nB. \\theta\n" in rows_read(path)[0]["problem"]
 
 
 @pytest.mark.parametrize("text", TYPED)
 def test_in_a_recipe(tmp_path, text):
     (path := tmp_path / "recipe.toml").write_text(f'data.system_prompt = "{text}"')
-    assert read_toml(path) == {"data.system_prompt": text}
+    assert load_recipe(str(path)).data.system_prompt == text
 
 
-def test_in_a_setting_from_python():
-    assert checked({"data.system_prompt": "In \boxed{}"}, "flags") == {"data.system_prompt": r"In \boxed{}"}
+def test_in_a_setting():
+    assert load_recipe("grpo", ["--data.system_prompt", "In \boxed{}"]).data.system_prompt == r"In \boxed{}"
 
 
 def test_a_command_that_is_no_escape_gets_the_cause(tmp_path):
     (path := tmp_path / "recipe.toml").write_text(r'data.system_prompt = "\sqrt{2}"')
     with pytest.raises(InputError, match="put LaTeX in 'single quotes'"):
-        read_toml(path)
+        load_recipe(str(path))
 
 
 @pytest.mark.parametrize("text", REAL)
 def test_real_line_breaks_and_tabs_stay(tmp_path, text):
-    (path := tmp_path / "recipe.toml").write_text(f"data.system_prompt = {as_toml(text)}")
-    assert as_typed(text) == read_toml(path)["data.system_prompt"] == text
+    (path := tmp_path / "recipe.toml").write_text(f"data.system_prompt = {json.dumps(text)}")
+    assert load_recipe(str(path)).data.system_prompt == text
+    assert rows_read([{"problem": text, "answer": 1}])[0]["problem"] == text

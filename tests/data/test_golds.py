@@ -1,6 +1,6 @@
 import pytest
 
-from fest_fast.data.golds import Gold, read_gold
+from tests.commands import rows_read
 
 # What a file has, what it is cleaned to, and a response's box that must be graded right.
 GOLDS = [
@@ -47,9 +47,14 @@ GOLDS = [
 ]
 
 
+def read(*golds):
+    """The answer and the demo of each row that is kept."""
+    return [(x["answer"], x["demo"]) for x in rows_read([{"problem": "p", "answer": x} for x in golds])]
+
+
 @pytest.mark.parametrize(("raw", "clean", "box"), GOLDS)
 def test_a_cleaned_gold_accepts_the_right_answer_and_no_other(verifier, raw, clean, box):
-    assert read_gold(raw)[:2] == (clean, "") and read_gold(clean) == Gold(clean)
+    assert read(raw, clean) == [(clean, "")] * 2
     verdicts = verifier.check([rf"\boxed{{{box}}}", r"\boxed{77}"], [clean] * 2)
     assert [verdict.correct for verdict in verdicts] == [True, False]
 
@@ -58,7 +63,7 @@ def test_a_cleaned_gold_accepts_the_right_answer_and_no_other(verifier, raw, cle
     "text", ["Paris.", "two\n  lines", "0101", "0,125", r"\boxed{1", r"\begin{matrix}1\\[2pt]2\end{matrix}"]
 )
 def test_other_text_is_left_as_it_is(text):
-    assert read_gold(text) == Gold(text)
+    assert read(text) == [(text, "")]
 
 
 @pytest.mark.parametrize(
@@ -70,9 +75,9 @@ def test_other_text_is_left_as_it_is(text):
     ],
 )
 def test_an_answer_that_is_worked_out_is_also_a_solution(solution):
-    assert read_gold(solution) == Gold("9", solution)
+    assert read(solution) == [("9", solution)]
 
 
 @pytest.mark.parametrize("blank", [None, float("nan"), " ", [], [None], "$$", r"\boxed{}", "####"])
 def test_blanks(blank):
-    assert read_gold(blank) == Gold("")
+    assert read(blank, 1) == [("1", "")]

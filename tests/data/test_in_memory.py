@@ -8,7 +8,6 @@ import pytest
 
 from fest_fast import InputError
 from fest_fast.data.examples import read_source
-from fest_fast.data.rows import MAX_ROW
 from fest_fast.recipe.schema import DataSettings
 from tests.data.reading import read_in_memory
 
@@ -64,7 +63,7 @@ GOOD = {"problem": "p", "answer": 1}
         ([GOOD, "p"], ", row 2: a row must be a dict, not str"),
         ([GOOD, {"answer": 1}], ", row 2: the problem is empty"),
         ([GOOD | {"tags": {1}}], ", row 1: JSON cannot hold it: it has a set"),
-        ([GOOD | {"notes": "x" * MAX_ROW}], ", row 1: the row is over the limit"),
+        ([GOOD | {"notes": "x" * 16 * 2**20}], ", row 1: the row is over the limit"),
     ],
 )
 def test_bad_rows_are_named(rows, cause):

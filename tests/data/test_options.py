@@ -4,10 +4,7 @@
 
 import pytest
 
-from fest_fast.recipe.schema import DataSettings, Recipe, RewardSettings
-from fest_fast.records import Response
-from fest_fast.verifier.grader import Grader, resolve_grading
-from tests.data.reading import examples_in
+from tests.commands import passing, printed, rows_read
 
 LISTS = [
     "Which? A. 4 B. 6 C. 7 D. 9",
@@ -62,88 +59,110 @@ WRONG = [
 ]
 
 
-def passing(grader, example, responses):
-    verdicts = grader.grade([Response(text, example) for text in responses])
-    return [response for response, verdict in zip(responses, verdicts, strict=True) if verdict.correct]
+def asked(row, *flags):
+    (read,) = rows_read([row], *flags)
+    return read["problem"], read["answer"]
 
 
 @pytest.mark.parametrize("problem", LISTS)
-def test_options_in_the_problem_are_graded_by_letter(save, grader, problem):
-    golds = ("C", "(c)", "C. 7", r"$\textbf{(C) }7$", "The answer is C")
-    rows = [{"problem": problem, "answer": gold} for gold in golds]
-    for example in examples_in(save(rows))[0]:
-        assert example.question == problem
-        assert passing(grader, example, RIGHT + WRONG) == RIGHT
+def test_options_in_the_problem_are_graded_by_letter(problem):
+    for gold in ("C", "(c)", "C. 7", r"$\textbf{(C) }7$", "The answer is C"):
+        row = {"problem": problem, "answer": gold}
+        assert asked(row)[0] == problem
+        assert passing(row, RIGHT + WRONG) == RIGHT
 
 
 @pytest.mark.parametrize("problem", LISTS)
-def test_options_in_the_problem_and_in_a_column_are_listed_once(save, grader, problem):
-    (example,), _ = examples_in(save([{"problem": problem, "answer": "C", "choices": [4, 6, 7, 9]}]))
-    assert example.question == problem + "\n\nPut the letter of the right option in \\boxed{}."
-    assert passing(grader, example, RIGHT + WRONG) == RIGHT
+def test_options_in_the_problem_and_in_a_column_are_listed_once(problem):
+    row = {"problem": problem, "answer": "C", "choices": [4, 6, 7, 9]}
+    assert asked(row) == (problem + "\n\nPut the letter of the right option in \\boxed{}.", "C")
+    assert passing(row, RIGHT + WRONG) == RIGHT
 
 
-def test_other_options_than_the_problems_own_are_listed(save):
-    (example,), _ = examples_in(save([{"problem": LISTS[0], "answer": "A", "choices": ["A and C", "B"]}]))
-    assert "\nA. A and C\nB. B\n" in example.question
+def test_other_options_than_the_problems_own_are_listed():
+    assert (
+        "\nA. A and C\nB. B\n" in asked({"problem": LISTS[0], "answer": "A", "choices": ["A and C", "B"]})[0]
+    )
 
 
-def test_a_gold_that_is_an_options_text_takes_its_letter_or_its_value(save, grader):
-    (example,), _ = examples_in(save([{"problem": LISTS[0], "answer": 7}]))
-    right = [r"\boxed{C}", r"\boxed{7}", r"\boxed{\frac{14}{2}}"]
-    assert passing(grader, example, [*right, r"\boxed{B}", r"\boxed{6}", r"\boxed{8}"]) == right
+def test_a_gold_that_is_an_options_text_takes_its_letter_or_its_value():
+    right, wrong = [r"\boxed{C}", r"\boxed{7}", r"\boxed{\frac{14}{2}}"], [rf"\boxed{{{x}}}" for x in "B68"]
+    assert passing({"problem": LISTS[0], "answer": 7}, right + wrong) == right
 
 
-def test_an_options_text_that_looks_like_a_letter_is_not_one(save, grader):
+def test_an_options_text_that_looks_like_a_letter_is_not_one():
     row = {"problem": "p", "options": ["Yeast", "E. coli", "a", "Mould", "Algae"]}
-    examples, _ = examples_in(save([row | {"answer": gold} for gold in "ABCE"]))
     responses = [r"\boxed{E. coli}", r"\boxed{a}"]
-    assert [passing(grader, x, responses) for x in examples] == [[], responses[:1], responses[1:], []]
+    found = [passing(row | {"answer": gold}, responses) for gold in "ABCE"]
+    assert found == [[], responses[:1], responses[1:], []]
 
 
 @pytest.mark.parametrize(
     ("problem", "gold"), [(LISTS[0], "C. 6"), (LISTS[0], "E"), (LISTS[0], "A, C"), ("Find f(A) + f(B).", "A")]
 )
-def test_a_gold_that_is_no_option_is_left_to_mathematics(save, problem, gold):
-    (example,), _ = examples_in(save([{"problem": problem, "answer": gold}]))
-    assert (example.answer, example.choices) == (gold, ())
+def test_a_gold_that_is_no_option_is_left_to_mathematics(problem, gold):
+    row = {"problem": problem, "answer": gold}
+    assert asked(row) == (problem, gold)
+    (graded,), _ = printed("verify", [row | {"response": r"\boxed{C}"}])
+    assert (graded["correct"], graded["decided_by"]) == (False, "native")
 
 
-def test_a_reward_of_ones_own_gets_the_gold_as_written(save):
-    path = save([{"problem": LISTS[0], "answer": gold} for gold in ("C. 7", "9 (pens)")])
-    assert [x.answer for x in examples_in(path, DataSettings(clean_answers=False))[0]] == [
-        "C. 7",
-        "9 (pens)",
-    ]
+@pytest.mark.parametrize("gold", ["C. 7", "9 (pens)"])
+def test_a_reward_of_ones_own_gets_the_gold_as_written(gold):
+    assert asked({"problem": LISTS[0], "answer": gold}, "--reward.function", "tests.rewards:coin")[1] == gold
 
 
 @pytest.mark.parametrize("column", [{}, {"choices": {"A": "1", "B": "2", "C": "3", "D": "4"}}])
-def test_options_after_a_list_of_the_problems_own_are_listed_once_and_are_the_ones_graded(
-    save, grader, column
-):
+def test_options_after_a_list_of_the_problems_own_are_listed_once_and_are_the_ones_graded(column):
     problem = "How many are even?\n\na) 2\nb) 3\nc) 8\nd) 9\ne) 11\nf) 13\n\nA. 1\nB. 2\nC. 3\nD. 4"
-    (example,), _ = examples_in(save([{"problem": problem, "final_answer": "B", **column}]))
-    assert (example.question.count("D. 4"), example.choices) == (1, ("1", "2", "3", "4"))
-    assert passing(grader, example, [r"\boxed{B}", r"\boxed{2}", r"\boxed{3}"]) == [
-        r"\boxed{B}",
-        r"\boxed{2}",
-    ]
+    row, responses = {"problem": problem, "final_answer": "B", **column}, [rf"\boxed{{{x}}}" for x in "B23"]
+    assert asked(row)[0].count("D. 4") == 1
+    assert passing(row, responses) == responses[:2]
 
 
-def test_labels_that_are_only_mentioned_after_the_options_are_no_list(save):
-    (example,), _ = examples_in(save([{"problem": "p\nA. 4\nB. 6\nC. 7\nSay (A) or (B).", "answer": "B"}]))
-    assert example.choices == ("4", "6", "7")
+def test_labels_that_are_only_mentioned_after_the_options_are_no_list():
+    row = {"problem": "p\nA. 4\nB. 6\nC. 7\nSay (A) or (B).", "answer": "B"}
+    assert passing(row, [rf"\boxed{{{x}}}" for x in "467"]) == [r"\boxed{6}"]
 
 
-def test_a_gold_of_several_letters_gets_its_options_too(save):
-    (example,), _ = examples_in(save([{"problem": "p", "options": [4, 5, 6], "answer": "AC"}]))
-    assert example.answer == "A, C" and "C. 6\n\nPut the letters of all" in example.question
+def test_a_gold_of_several_letters_gets_its_options_too():
+    problem, answer = asked({"problem": "p", "options": [4, 5, 6], "answer": "AC"})
+    assert answer == "A, C" and "C. 6\n\nPut the letters of all" in problem
 
 
-def test_math_verify_still_takes_a_pick_from_the_thinking(save):
-    (example,), _ = examples_in(save([{"problem": LISTS[0], "answer": "C"}]))
+def test_math_verify_still_takes_a_pick_from_the_thinking():
     right = [r"<think>\boxed{C}</think> Done.", r"<think>\boxed{D}</think> Answer: C", r"<think>\boxed{C}"]
-    with Grader(resolve_grading(Recipe(reward=RewardSettings(function="math-verify"))).reward) as grader:
-        assert (
-            passing(grader, example, [*right, r"<think>\boxed{C}</think> Answer: D", "I choose C."]) == right
-        )
+    responses = [*right, r"<think>\boxed{C}</think> Answer: D", "I choose C."]
+    assert (
+        passing({"problem": LISTS[0], "answer": "C"}, responses, "--reward.function", "math-verify") == right
+    )
+
+
+@pytest.mark.parametrize(
+    ("response", "letter"),
+    [
+        (r"so \boxed{E}.", "E"),
+        (r"\boxed{\text{(I)}}", "I"),
+        (r"\boxed{\textbf{(C) }\frac{1}{2}}", "C"),
+        (r"\boxed{(\mathrm{b})}", "B"),
+        (r"\boxed{D. f(A) grows}", "D"),
+        (r"\boxed{A} or rather \boxed{J}", "J"),
+        (r"The answer is B, so \boxed{42}", None),
+        (r"\boxed{A, B}", None),
+        (r"\boxed{(A) \text{ or } (B)}", None),
+        ("The answer is (A). No: the answer is (F).", "F"),
+        ("**Answer:** A\n", "A"),
+        ("The answer is C because", "C"),
+        ("The answer is A lot of work", None),
+        ("The answer is Berlin", None),
+        ("A is tempting", None),
+        ("E. Paris\n", "E"),
+        ("A. Rome\nB. Paris", None),
+        ("\\boxed{" * 5000, None),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_the_letter_that_a_response_picks(response, letter):
+    row = {"problem": "p", "options": [f"word {n}" for n in range(10)], "response": response}
+    graded, _ = printed("verify", [row | {"answer": gold} for gold in "ABCDEFGHIJ"])
+    assert [each["answer"] for each in graded if each["correct"]] == ([letter] if letter else [])

@@ -7,10 +7,7 @@ from functools import cache
 
 import pytest
 
-from fest_fast.data.demos import demo_faults
-from fest_fast.data.examples import problem_key
-from fest_fast.data.overlap import question_key
-from fest_fast.recipe.schema import Recipe
+from tests.commands import rows_read
 from tests.data.reading import examples_in
 
 # Rows, demos, and demos that pass. Most of OlympiadBench's solutions are proofs that state no answer.
@@ -35,6 +32,10 @@ def read(shared, name):
     return examples
 
 
+def words(example):
+    return tuple(example.question.split())
+
+
 @pytest.mark.parametrize("name", FILES)
 def test_each_gold_and_each_solution_is_graded(shared, verifier, name):
     examples = read(shared, name)
@@ -48,12 +49,12 @@ def test_each_gold_and_each_solution_is_graded(shared, verifier, name):
 
 
 def test_six_benchmarks_has_the_golds_of_the_files_that_it_was_made_from(shared):
-    six = {question_key(example.problem): example for example in read(shared, "eval/six-benchmarks.parquet")}
+    six = {words(example): example for example in read(shared, "eval/six-benchmarks.parquet")}
     counts = {"amc": 83, "aime": 30, "aime25": 30, "olympiad_bench": 675, "math": 500, "minerva": 272}
     assert Counter(example.benchmark for example in six.values()) == counts
     for name in ("amc23", "math500", "minerva", "olympiadbench"):
         examples = read(shared, f"eval/{name}.jsonl")
-        assert [six[question_key(e.problem)].answer for e in examples] == [e.answer for e in examples]
+        assert [six[words(e)].answer for e in examples] == [e.answer for e in examples]
 
 
 def test_verls_parquet_keeps_its_system_message(shared):
@@ -63,8 +64,8 @@ def test_verls_parquet_keeps_its_system_message(shared):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_no_published_solution_is_passed_over(shared, grader, name):
-    assert not any(demo_faults(read(shared, name), Recipe(), lambda: grader, None))
+def test_no_published_solution_is_passed_over(shared, name):
+    assert sum(bool(row["demo"]) for row in rows_read(shared / "data" / name)) == FILES[name][1]
 
 
 def test_mmlu_pro_letters_name_the_published_option_and_accept_no_other(shared, verifier):
@@ -88,7 +89,7 @@ def test_a_table_made_from_a_published_file_gives_its_examples(shared, tmp_path,
         writer.writeheader()
         writer.writerows(rows)
     tabled, published = (
-        [(problem_key(e.problem), e.answer, e.demo.strip(), e.choices) for e in examples]
+        [(str(e.problem).split(), e.answer, e.demo.strip(), e.choices) for e in examples]
         for examples in (examples_in(str(tmp_path / "rows.csv"))[0], read(shared, f"eval/{name}.jsonl"))
     )
     assert tabled == published

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from fest_fast.errors import InputError
+from fest_fast import InputError
 from fest_fast.own_code import Named
 from fest_fast.sandbox import SandboxError, require_sandbox
 from fest_fast.tools import load_tools, tool_schema

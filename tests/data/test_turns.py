@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fest_fast import InputError
 from fest_fast.data.conversations import Conversation
 from fest_fast.data.tokens import Codec
-from fest_fast.errors import InputError
 from fest_fast.recipe.schema import DataSettings
 from tests.data.families import STOPS, family_codec, times
 from tests.tiny import EOS, tiny_tokenizer

@@ -16,8 +16,7 @@ from pathlib import Path
 import pytest
 from transformers import GenerationConfig
 
-from fest_fast.data.examples import read_source
-from fest_fast.run.lock import locked
+from tests.commands import in_use, rows_read
 from tests.forks import ENVIRONMENT
 from tests.trainer.runs import forked, free_port, json_lines
 
@@ -69,7 +68,7 @@ def test_reasoning_is_kept_and_bad_responses_are_passed_over(demos, server, tiny
     said = demos(
         server.url, f"--count 9 --tries 2 --model.path {tiny_folder} --rollout.max_tokens 9", status=1
     )
-    made = {x.answer: x.demo for x in read_source(str(OUT)).examples}
+    made = {x["answer"]: x["demo"] for x in rows_read(OUT)}
     assert made == {n: f"<think>\nhm\n</think>\n\n\\boxed{{{n}}}" for n in "012"} | {"7": "? \\boxed{7}"}
     for part in (
         "2 wrong",
@@ -169,7 +168,7 @@ def test_another_teacher_or_task_is_not_mixed_in(demos, server):
     assert 'reward.function = "math"' in demos(
         server.url, "--count 2 --reward.function math-strict", status=2
     )
-    with locked(JOURNAL.parent, "test"):
+    with in_use(JOURNAL.parent):
         assert "in use by another" in demos(server.url, "--count 2", status=2)
     assert all_written() == before
     Path("other.jsonl").write_text(Path("in.jsonl").read_text().replace("say", "tell"))
@@ -266,9 +265,10 @@ def test_the_file_reads_as_the_same_problem_with_the_new_demo(demos, server, nam
     Path(name).write_text(text + "\n")
     server.reply = lambda _: completion("The answer is 3.")
     demos(server.url, "--count 1", file=name)
-    ((before,), (after,)) = (read_source(path).examples for path in (name, str(OUT)))
-    assert (after.problem, after.answer, after.demo) == (before.problem, "3", "The answer is 3.")
-    assert server.bodies[0]["messages"] == before.problem.messages() and "NaN" not in OUT.read_text()
+    ((before,), (after,)) = map(rows_read, (name, OUT))
+    assert after == before | {"answer": "3", "demo": "The answer is 3."}
+    asked = before.get("messages", [{"role": "user", "content": before["problem"]}])
+    assert server.bodies[0]["messages"] == asked and "NaN" not in OUT.read_text()
 
 
 @pytest.mark.slow

@@ -8,9 +8,9 @@ import pytest
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from fest_fast.cli import main
-from fest_fast.records import Rollout
+from fest_fast.methods import Rollout
 from fest_fast.rollout.loop import SamplingLoop
-from fest_fast.run.lock import locked
+from tests.commands import in_use
 from tests.rewards import coin
 from tests.tiny import EOS, WORDS, tiny_tokenizer
 from tests.trainer.runs import json_lines, launch
@@ -152,7 +152,7 @@ def test_bad_input_is_named_and_harms_no_earlier_evaluation(tiny_folder, tmp_pat
     assert "no such column" in refusal(*command, "--data.answer_column anser")
     assert "no such file" in refusal(tiny_folder, "absent.jsonl")
     assert "not a folder with a config.json" in refusal(tmp_path, file)
-    with locked(tmp_path / "out", "evaluation"):
+    with in_use(tmp_path / "out"):
         assert "in use by another evaluation" in refusal(*command)
     write(file, range(4))
     assert "other problems" in refusal(*command)

@@ -6,8 +6,6 @@ import pytest
 
 from fest_fast.evaluation.scores import score
 from fest_fast.evaluation.statistics import interval, pass_at
-from fest_fast.verifier.answers import Case, commitments
-from fest_fast.verifier.letters import chosen_letter
 
 
 def rows(**benchmarks):
@@ -59,31 +57,3 @@ def test_intervals_cover_the_truth_about_95_times_in_100():
 def test_no_right_answer_is_not_certainty():
     assert interval([[0.0] * 30]) == pytest.approx((0, 0.1157), abs=1e-4)
     assert interval([[1.0] * 30]) == pytest.approx((0.8843, 1), abs=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("response", "letter"),
-    [
-        (r"so \boxed{E}.", "E"),
-        (r"\boxed{\text{(I)}}", "I"),
-        (r"\boxed{\textbf{(C) }\frac{1}{2}}", "C"),
-        (r"\boxed{(\mathrm{b})}", "B"),
-        (r"\boxed{D. f(A) grows}", "D"),
-        (r"\boxed{A} or rather \boxed{J}", "J"),
-        (r"The answer is B, so \boxed{42}", None),
-        (r"\boxed{A, B}", None),
-        (r"\boxed{(A) \text{ or } (B)}", None),
-        ("The answer is (A). No: the answer is (F).", "F"),
-        ("**Answer:** A\n", "A"),
-        ("The answer is C because", "C"),
-        ("The answer is A lot of work", None),
-        ("The answer is Berlin", None),
-        ("A is tempting", None),
-        ("E. Paris\n", "E"),
-        ("A. Rome\nB. Paris", None),
-        ("\\boxed{" * 5000, None),
-    ],
-    ids=lambda value: str(value)[:30],
-)
-def test_the_letter_that_a_response_picks(response, letter):
-    assert chosen_letter(*commitments([Case(response, "")])) == letter

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from fest_fast.errors import InputError
+from fest_fast import InputError
 from fest_fast.recipe.schema import RolloutSettings
 from fest_fast.rollout.vllm_arguments import check_vllm_settings, speed_arguments
 from fest_fast.rollout.vllm_memory import drop_page_cache

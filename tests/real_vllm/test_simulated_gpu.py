@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 import torch
 
-from fest_fast.errors import InputError, RunError
+from fest_fast import InputError, RunError
 from fest_fast.model.weights import Weights
 from fest_fast.recipe.schema import ModelSettings, Recipe, RolloutSettings
 from fest_fast.rollout import vllm_engine

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 import fest_fast
-from fest_fast.methods.fest import FestGRPO
+from fest_fast.methods import Method
 
 from .command import LLM
 
@@ -33,7 +33,7 @@ del os.environ["OMP_NUM_THREADS"]  # vLLM would leave that alone
 torch.set_num_threads(2)
 log = Path(folders[0]).with_name(f"log-{os.environ.get('RANK')}")
 logging.getLogger(__name__).addHandler(logging.FileHandler(log, "w"))
-FestGRPO.after_step, before = after_step, process_state()
+Method.after_step, before = after_step, process_state()
 for out in folders:
     fest_fast.train(recipe, {"out": out, "steps": 2, "rollout.engine": "vllm"})
     assert not dist.is_initialized() and process_state() == before

@@ -5,7 +5,7 @@ from math import inf, sqrt
 import pytest
 from pytest import approx
 
-from fest_fast.errors import InputError
+from fest_fast import InputError
 from fest_fast.report.seeds import costs, difference, mean_and_margin, unpaired_difference, value_at
 
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from fest_fast.distributed.ranks import Ranks
+from fest_fast.methods import Group, Prompt, Rollout, Trace
 from fest_fast.plan.auto import resolve
 from fest_fast.plan.devices import present
 from fest_fast.recipe.schema import Recipe
-from fest_fast.records import Group, Prompt, Rollout, Trace
 from fest_fast.training.learner import Learner
 from fest_fast.verifier import Verdict
 from tests.tiny import tiny_model

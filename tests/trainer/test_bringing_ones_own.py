@@ -14,11 +14,11 @@ from transformers import AutoModelForCausalLM
 from fest_fast import InputError, evaluate, export, train
 from fest_fast.cli import main
 from fest_fast.data.streams import Stream
-from fest_fast.methods import Method
+from fest_fast.methods import Group, Method, Prompt, Rollout
 from fest_fast.methods.luffy import LUFFY
 from fest_fast.model.loading import load_config, load_model, load_tokenizer
 from fest_fast.recipe.schema import ModelSettings
-from fest_fast.records import Group, Prompt, Rollout, Verdict
+from fest_fast.verifier import Verdict
 from tests import rewards
 from tests.tiny import load_recipe, tiny_model, tiny_tokenizer
 

@@ -8,15 +8,14 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.qwen3_moe import modeling_qwen3_moe
 
-from fest_fast import evaluate, export
+from fest_fast import InputError, evaluate, export
 from fest_fast.cli import main
-from fest_fast.errors import InputError
+from fest_fast.methods import Trace
 from fest_fast.model.family_check import traits_of
 from fest_fast.model.liger_layers import liger_parts
 from fest_fast.model.loading import load_as_stored, load_model, paper_config
 from fest_fast.model.packing import micro_batches, side_by_side
 from fest_fast.plan.shape import Shape
-from fest_fast.records import Trace
 from tests.families import BALANCED, EXPERTS, FAMILIES, save_family
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
 

@@ -7,7 +7,8 @@ import pytest
 import torch
 import triton.language as tl
 
-from fest_fast.errors import InputError, RunError
+from fest_fast import InputError, RunError
+from fest_fast.methods import Trace
 from fest_fast.model import liger_layers
 from fest_fast.model.attention import ATTENTION
 from fest_fast.model.loading import paper_config
@@ -16,7 +17,6 @@ from fest_fast.model.preflight import check_fast_parts
 from fest_fast.plan import auto
 from fest_fast.plan.devices import NAMED, present
 from fest_fast.recipe.schema import ModelSettings, Recipe
-from fest_fast.records import Trace
 from fest_kernels._triton.backend import TritonBackend
 from tests.tiny import save_tiny, tiny_model
 

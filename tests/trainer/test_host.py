@@ -11,8 +11,9 @@ import torch.distributed as dist
 
 from fest_fast.cli import main
 from fest_fast.distributed.ranks import Ranks
+from fest_fast.methods import Rollout
 from fest_fast.model.policy import Policy
-from fest_fast.records import Rollout, Saved
+from fest_fast.records import Saved
 from fest_fast.rollout.history import History
 from fest_fast.rollout.loop import SamplingLoop
 from fest_fast.run.folder import RunFolder

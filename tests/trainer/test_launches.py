@@ -7,9 +7,9 @@ import torch
 from torch._dynamo.testing import CompileCounter
 
 from bench import launches
+from fest_fast.methods import Trace
 from fest_fast.model import fused_model, optimizer
 from fest_fast.model.allocator import use_expandable_segments
-from fest_fast.records import Trace
 
 from .parts import tiny_learner
 

@@ -9,7 +9,6 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from fest_fast.methods.registry import METHODS
-from fest_fast.model.lora import adapted_layers
 from fest_fast.records import rollouts_of
 from tests.kernels.test_cost import multiplications
 from tests.tiny import save_tiny, tiny_model
@@ -51,7 +50,7 @@ def test_only_adapters_are_checkpointed_and_final_is_merged_with_the_adapter_bes
 
     ids, base = torch.tensor([[0, 7, 12, 13]]), AutoModelForCausalLM.from_pretrained(model)
     before, merged = base(ids).logits, AutoModelForCausalLM.from_pretrained(whole / "final")
-    assert not adapted_layers(merged) and (merged(ids).logits - before).abs().max() > 0.01
+    assert "lora" not in str(merged) and (merged(ids).logits - before).abs().max() > 0.01
     torch.testing.assert_close(
         PeftModel.from_pretrained(base, whole / "final/adapter")(ids).logits, merged(ids).logits
     )

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
+from fest_fast.methods import Trace
 from fest_fast.model.fused_model import FusedModel
 from fest_fast.model.packing import micro_batches
 from fest_fast.plan.shape import Shape
-from fest_fast.records import Trace
 from tests.tiny import tiny_model
 
 from .parts import tiny_learner

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fest_fast.methods import Tally, centred_rewards
-from fest_fast.records import Part, Rollout, rollouts_of
+from fest_fast.methods import Part, Rollout, Tally, centred_rewards
+from fest_fast.records import rollouts_of
 from tests.tiny import EOS, load_recipe, tiny_model, tiny_tokenizer
 
 from .parts import made_up, sweep, tiny_learner

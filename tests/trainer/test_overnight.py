@@ -5,12 +5,12 @@ from random import Random
 
 import pytest
 
-from fest_fast.methods import Method
+from fest_fast.methods import Group, Method, Prompt, Rollout
 from fest_fast.recipe.schema import RolloutSettings
-from fest_fast.records import Group, Prompt, Rollout, Verdict
 from fest_fast.rollout.loop import GroupRequest
 from fest_fast.rollout.repetition import Repetition
 from fest_fast.rollout.transformers_engine import ROUNDS_PER_LOOK, TransformersEngine
+from fest_fast.verifier import Verdict
 from tests.tiny import load_recipe, save_tiny, tiny_model
 
 from .replay import LOUD, assert_replays

@@ -11,11 +11,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from bench.workload import update_phase
-from fest_fast.metrics import Tally
+from fest_fast.methods import Group, Part, Rollout, Tally, Trace
 from fest_fast.model import attention
 from fest_fast.model.fused_model import FusedModel
 from fest_fast.model.packing import micro_batches, size_of
-from fest_fast.records import Group, Part, Rollout, Trace, Update, rollouts_of
+from fest_fast.records import Update, rollouts_of
 from fest_kernels._torch_backend import TorchBackend
 from tests.tiny import tiny_model
 

@@ -16,7 +16,7 @@ from fest_fast.cli import main
 from fest_fast.model.optimizer import Optimizer
 from fest_fast.rollout.loop import SamplingLoop
 from fest_fast.run import checkpoint_files
-from fest_fast.run.lock import locked
+from tests.commands import in_use
 from tests.tiny import save_tiny
 
 from .replay import assert_replays
@@ -82,7 +82,7 @@ def test_a_change_is_refused_by_name_and_harms_nothing(workshop, capsys):
     assert "optim.lr = 0.003, not 0.1" in workshop.refusal(capsys, model, "--optim.lr 0.1")
     assert 'method = "fest-grpo", not "hpt"' in workshop.refusal(capsys, model, "--method hpt")
     assert "already past" in workshop.refusal(capsys, model, "--steps 1")
-    with locked(run, "trainer"):
+    with in_use(run):
         assert "in use by another trainer" in workshop.refusal(capsys, model)
     data = workshop.folder / "data.jsonl"
     data.write_text(data.read_text() + json.dumps({"problem": "say", "answer": "1"}))

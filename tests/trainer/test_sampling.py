@@ -4,8 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from fest_fast import evaluate
-from fest_fast.errors import InputError, RunError
+from fest_fast import InputError, RunError, evaluate
 from fest_fast.recipe.schema import RolloutSettings
 from fest_fast.rollout.engine import Request
 from fest_fast.rollout.loop import GroupRequest, SamplingLoop

@@ -11,7 +11,6 @@ import torch
 
 from fest_fast.model.fused_model import FusedModel
 from fest_fast.model.optimizer import Optimizer
-from fest_fast.model.sharding import CAN_SHARD
 from tests.tiny import save_tiny
 
 from . import several_runs
@@ -20,7 +19,9 @@ from .replay import assert_replays
 from .runs import ENVIRONMENT, forked, free_port, json_lines, launch, wait_for_a_step, weights
 from .test_methods import CASES, FLAGS
 
-needs_sharding = pytest.mark.skipif(not CAN_SHARD, reason="optim.shard needs torch 2.13 or later")
+needs_sharding = pytest.mark.skipif(
+    torch.__version__ < "2.13", reason="optim.shard needs torch 2.13 or later"
+)
 pytestmark = needs_sharding
 SHARDED = "--optim.shard true --log.tensorboard false"
 # Ranks with a GPU each use them.

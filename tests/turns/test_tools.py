@@ -5,7 +5,6 @@ import threading
 
 import pytest
 
-from fest_fast.redaction import without_keys
 from fest_fast.rollout.calls import CallReader
 from fest_fast.run.health import Health
 from tests import agents
@@ -88,14 +87,14 @@ def test_a_tools_error_shows_no_key(tmp_path, monkeypatch):
         Args:
             order: Anything.
         """
-        raise OSError("sk-0123456789 may not read https://me:hunter2hunter2@example.org/a?key=abcdefghij&n=3")
+        urls = "https://me:hunter2hunter2@example.org/a?key=abcdefghij&n=3 or http://example.com\uff1a80/a"
+        raise OSError(f"sk-0123456789 may not read {urls}")  # urlsplit refuses the second
 
-    assert without_keys("no http://example.com\uff1a80/a") == "no [hidden]"  # which urlsplit refuses
     monkeypatch.setenv("SEARCH_API_KEY", "sk-0123456789")
     model = save_agent(tmp_path / "model", [call("obey", order="fail")])
-    _, rows = small(model, tmp_path, {"rollout.max_turns": 2}, tools=[obey])
+    _, rows = small(model, tmp_path, {"rollout.max_turns": 2, "rollout.max_tokens": 300}, tools=[obey])
     assert set(said(rows, "tool")) == {
-        "Error: OSError: [hidden] may not read https://me:[hidden]@example.org/a?key=[hidden]&n=3"
+        "Error: OSError: [hidden] may not read https://me:[hidden]@example.org/a?key=[hidden]&n=3 or [hidden]"
     }
 
 

@@ -1,3 +1,5 @@
+import gzip
+import json
 import os
 import re
 import select
@@ -9,9 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fest_fast import InputError
-from fest_fast.data.files import read_rows
-from fest_fast.errors import RunError
+from fest_fast import InputError, RunError
 from fest_fast.verifier import Verifier
 from tests.data.reading import read_in_memory
 
@@ -23,7 +23,8 @@ OBEY = "tests.rewards:obey"
     ["quirks.jsonl", "math-verify-tests.jsonl", pytest.param("responses.jsonl.gz", marks=pytest.mark.slow)],
 )
 def test_gives_math_verifys_recorded_verdicts(math_verify, shared, name):
-    rows = [row for _, row in read_rows(shared / "verifier" / name) if not row.get("timed_out")]
+    with (gzip.open if name.endswith(".gz") else open)(shared / "verifier" / name, "rb") as file:
+        rows = [row for row in map(json.loads, file) if not row.get("timed_out")]
     verdicts = math_verify.check([row["response"] for row in rows], [row["answer"] for row in rows])
     assert [row for row, v in zip(rows, verdicts, strict=True) if v.correct != row["math_verify"]] == []
     native = sum(verdict.decided_by == "native" for verdict in verdicts) / len(rows)
