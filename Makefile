@@ -37,11 +37,10 @@ lint: setup
 	$(PYTHON) -m mypy
 	.venv/bin/lint-imports --no-cache
 
-# Runs start a thousand workers, none of which should compile our source.
-# A third process fills the time that runs spend waiting for their workers and the disk.
+# The tests start hundreds of reward workers, which would each compile our source if it had no bytecode.
 test: setup
 	$(PYTHON) -m compileall -q fest_fast kernels tests
-	$(PYTEST) --numprocesses 3
+	$(PYTEST)
 
 test-slow: setup .venv-transformers-4/.ready
 	$(PYTEST) -m slow

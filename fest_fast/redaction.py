@@ -4,6 +4,7 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Iterable
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 SHORTEST_KEY = 8  # in free text, a shorter one such as "EMPTY" is just a word
@@ -45,3 +46,8 @@ def without_keys(text: str) -> str:
     named = (value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET|PASSW", name.upper()))
     in_urls = (x for url in re.findall(r"\b\w+://[^\s\[\]'\"<>]+", text, re.ASCII) for x in secrets_in(url))
     return without_home(without_secrets(text, (x for x in (*named, *in_urls) if len(x) >= SHORTEST_KEY)))
+
+
+def hub_name(path: str | None) -> str | None:
+    """A folder's path is private, and its last part alone might name another model on the hub."""
+    return path if path and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", path) and not Path(path).exists() else None

@@ -22,8 +22,8 @@ def refuse_new_attributes(packages):
 def _strict(assign):
     def checked(target, name, value):
         caller = sys._getframe(1)
-        file, is_own = caller.f_code.co_filename, caller.f_code.co_varnames[:1] == ("self",)
-        if file.startswith(_TESTS) and file != __file__ and not is_own and not hasattr(target, name):
+        is_a_test = (file := caller.f_code.co_filename).startswith(_TESTS) and file != __file__
+        if is_a_test and caller.f_code.co_varnames[:1] != ("self",) and not hasattr(target, name):
             raise AttributeError(f"{type(target).__name__} has no {name} to replace")
         assign(target, name, value)
 

@@ -24,6 +24,7 @@ from ..run.atomic import explaining_failure, remove
 from ..run.base import open_codec
 from ..run.export import model_settings, write_converted, write_model
 from ..run.folder import RunFolder
+from ..run.migrations import EVALUATED_BEFORE_THE_SETTING
 from ..run.snapshot import Snapshot
 from ..tools import load_tools
 from .suite import digest, how_computed
@@ -55,7 +56,7 @@ class Request:
     ) -> "Request":
         """`objects` has the rewards, environments and tools of runs whose recipes cannot name them."""
         given = {key: locate_code(x) if key == "reward.function" else x for key, x in flags.items()}
-        path, inherited = Path(os.path.expanduser(model)), {}
+        path, inherited = Path(os.path.expanduser(model)), dict[str, Any]()
         snapshot = Snapshot.find(model)
         base = given.pop("model.path", None) if snapshot and snapshot.is_checkpoint else None
         if unused := [key for key in given if key not in _USED]:
@@ -64,7 +65,8 @@ class Request:
         if snapshot:
             run, values, own_model = snapshot.run, snapshot.run.settings(), model_settings(snapshot, base)
             place["model.path"] = own_model.path
-            inherited = {"eval.max_tokens": values.get("rollout.max_tokens", "auto"), "data.skip_answers": ()}
+            inherited |= EVALUATED_BEFORE_THE_SETTING
+            inherited["eval.max_tokens"] = values.get("rollout.max_tokens", "auto")
             inherited |= {key: values[key] for key in _INHERITED if key in values}
             inherited |= {f"model.{x}": getattr(own_model, x) for x in ("rope_theta", "max_positions")}
             inherited["data.date"] = run.template_date()

@@ -97,7 +97,7 @@ def load_config(settings: ModelSettings, to_train: bool = True) -> Any:
     if to_train and getattr(config, "quantization_config", None):
         raise InputError(f"model.path: {path} is quantised; training needs the full weights")
     text = config.get_text_config()
-    if not _has_rope(text) and (settings.rope_theta, settings.max_positions) != ("auto", "auto"):
+    if not rope_of(config) and (settings.rope_theta, settings.max_positions) != ("auto", "auto"):
         raise InputError(f"{path} has no RoPE, so model.rope_theta and model.max_positions cannot be set")
     if settings.rope_theta != "auto" and rope_theta_of(config) is None:
         raise InputError(f"{path} has a RoPE for each kind of layer, so model.rope_theta cannot be set")
@@ -117,15 +117,20 @@ def layer_settings(config: Any, name: str) -> list[Any]:
     return [value for layer in layers if (value := getattr(layer, name, None))]
 
 
+def rope_of(config: Any) -> dict[str, Any]:
+    """Empty if it has none."""
+    return getattr(config.get_text_config(), "rope_parameters", None) or {}
+
+
 def rope_theta_of(config: Any) -> float | None:
     """None with no RoPE, or with one for each kind of layer."""
-    return (getattr(config.get_text_config(), "rope_parameters", None) or {}).get("rope_theta")
+    return rope_of(config).get("rope_theta")
 
 
 def rope_settings(config: Any) -> dict[str, Any]:
     """The model's values for those of the recipe's two settings that apply to it."""
     text, theta = config.get_text_config(), rope_theta_of(config)
-    positions = _has_rope(text) and getattr(text, "max_position_embeddings", None)
+    positions = rope_of(config) and getattr(text, "max_position_embeddings", None)
     found = {"model.rope_theta": theta and float(theta), "model.max_positions": positions}
     return {key: value for key, value in found.items() if value}
 
@@ -143,13 +148,13 @@ def position_limit(config: Any, engine: str) -> tuple[int, bool]:
     """The model's positions, and whether going past them fails or changes the results within them."""
     config = config.get_text_config()
     # Those two kinds of RoPE change with the longest sequence in a batch.
-    stretches = _has_rope(config) and config.rope_parameters.get("rope_type") not in ("dynamic", "longrope")
+    stretches = rope_of(config) and rope_of(config).get("rope_type") not in ("dynamic", "longrope")
     return getattr(config, "max_position_embeddings", 2**31), engine == "vllm" or not stretches
 
 
 def require_one_rope(config: Any, longest: int, limits: str) -> None:
     """`limits` names what adds up to the longest sequence."""
-    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    rope = rope_of(config)
     if rope.get("rope_type") == "longrope" and longest > (short := rope["original_max_position_embeddings"]):
         raise InputError(
             f"{limits} is {longest:,}, past the model's first {short:,} positions, beyond which one long "
@@ -261,10 +266,6 @@ def load_as_stored(path: str, config: Any) -> Any:
     for buffer in (x for x in model.buffers() if x.is_floating_point()):  # as `load_model` leaves them
         buffer.data = buffer.data.float()
     return model
-
-
-def _has_rope(config: Any) -> bool:
-    return bool(getattr(config, "rope_parameters", None))
 
 
 def _loading(path: str, part: str) -> AbstractContextManager[None]:

@@ -16,6 +16,7 @@ from transformers.pytorch_utils import Conv1D
 
 from ..errors import InputError
 from ..recipe.schema import ModelSettings
+from ..redaction import hub_name
 from .loading import random_model
 from .miniature import once_for_each_architecture, own_logits, working_miniature
 from .parts import decoder_layers, forward_replaced
@@ -117,11 +118,6 @@ def _faults_of_adapters(model: Any) -> dict[str, str]:
 def _alike(name: str) -> str:
     """A layer's experts share one name: a miniature has few, and some are idle on a few tokens."""
     return re.sub(r"(experts\.\D*)\d+", r"\1", name)
-
-
-def hub_name(path: str | None) -> str | None:
-    """A folder's path is private, and its last part alone might name another model on the hub."""
-    return path if path and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", path) and not Path(path).exists() else None
 
 
 def linear_layers(model: Any) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from torch import Tensor
 from transformers import AutoConfig, GenerationConfig
 from transformers.core_model_loading import revert_weight_conversion
 
+from .loading import rope_of
+
 _SHARD = "4GB"  # a shard is copied whole as it is written
 
 
@@ -54,7 +56,7 @@ def _edit(path: Path, change: Callable[[dict[str, Any]], object]) -> None:
 
 def _rope_in(folder: Path) -> dict[str, Any]:
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of the older key
-        rope = getattr(AutoConfig.from_pretrained(folder).get_text_config(), "rope_parameters", None) or {}
+        rope = rope_of(AutoConfig.from_pretrained(folder))
     return {key: value for key, value in rope.items() if key != "type"}  # the older name of rope_type
 
 

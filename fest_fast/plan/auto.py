@@ -8,7 +8,7 @@ from ..errors import InputError
 from ..methods.registry import find_method
 from ..model.attention import flash_module
 from ..model.family_check import traits_of
-from ..model.loading import paper_rope_advice, position_limit, require_one_rope, rope_settings
+from ..model.loading import paper_rope_advice, position_limit, require_one_rope, rope_of, rope_settings
 from ..model.reference import teacher_config
 from ..recipe.schema import Recipe
 from ..rollout.vllm_arguments import check_vllm_settings
@@ -113,9 +113,8 @@ def _check_parts(recipe: Recipe, config: Any, on_gpu: bool, *, flash: bool, lige
 
 def _check_positions(config: Any, engine: str, longest: int) -> None:
     positions, bounded = position_limit(config, engine)
-    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
     require_one_rope(config, longest, limits := "data.max_prompt_tokens + rollout.max_tokens")
     if bounded and longest > positions:
-        remedy = "lower them, or raise model.max_positions" if rope else "lower them"
+        remedy = "lower them, or raise model.max_positions" if rope_of(config) else "lower them"
         advice = f"{limits} is {longest:,}, past the model's {positions:,} positions: {remedy}"
         raise InputError("; ".join([advice, *paper_rope_advice(config)]))

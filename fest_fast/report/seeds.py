@@ -10,6 +10,7 @@ from typing import Any
 import mpmath  # type: ignore[import-untyped]
 
 from ..errors import InputError
+from ..run.migrations import estimated_tokens
 
 
 def mean_and_margin(values: Sequence[float]) -> tuple[float, float]:
@@ -41,7 +42,7 @@ def costs(
     """By step, what a run had spent at its end, from the step before its first line of metrics on.
 
     `axis` is "steps", "tokens" or "hours", which leave out evaluations.
-    `settings`, by dotted key, are for lines from before `tokens` was logged.
+    `settings`, by dotted key, are for lines that lack `tokens`.
     """
     spent: dict[int, float] = {}
     for line in lines:
@@ -67,10 +68,7 @@ def _cost(line: Mapping[str, Any], axis: str, settings: Mapping[str, Any]) -> fl
             return (line["seconds"] - line.get("seconds/eval", 0)) / 3600
         if "tokens" in line or not line.keys() & {"problems/length", "demos/length"}:
             return float(line["tokens"])
-        size, problems = settings["rollout.group_size"], settings["rollout.prompts"]
-        tokens = line.get("problems/length", 0) * size * (problems + line.get("problems/resampled", 0))
-        # A demo's length was not logged: it is taken for that of one more response.
-        return tokens + line.get("demos/length", 0) * (size + 1) * settings["rollout.demo_prompts"]
+        return estimated_tokens(line, settings)
     except (KeyError, TypeError, ValueError):
         raise InputError(f"the metrics of step {line['step']} do not tell its {axis}") from None
 

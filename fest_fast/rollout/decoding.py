@@ -13,6 +13,8 @@ from transformers.generation.utils import ALL_CACHE_NAMES
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from ..model.loading import rope_of
+
 DECODING_SDPA = "fest_decoding_sdpa"  # transformers' own, without a wait for the GPU or a copy of the cache
 _SPARE_POSITIONS = 64
 
@@ -147,8 +149,7 @@ def _holds_only_keys(cache: Any) -> bool:
 
 def _has_fixed_rope(config: Any) -> bool:
     """Then a row's keys depend neither on its padding nor on the longest sequence beside it."""
-    rope = getattr(config.get_text_config(), "rope_parameters", None)
-    return bool(rope and rope.get("rope_type") not in (None, "dynamic", "longrope"))
+    return rope_of(config).get("rope_type") not in (None, "dynamic", "longrope")
 
 
 class _GrowingLayer(DynamicLayer):

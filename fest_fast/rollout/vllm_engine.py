@@ -16,6 +16,7 @@ import torch.distributed as dist
 from ..distributed.ranks import Ranks
 from ..errors import Diverged, InputError, RunError, explaining
 from ..model.allocator import use_expandable_segments
+from ..model.loading import rope_of
 from ..model.weights import Weights
 from ..recipe.schema import Recipe, RolloutSettings
 from .engine import NOT_FINITE, Drafts, Output, Request
@@ -229,6 +230,6 @@ def _overrides_of(config: Any) -> dict[str, Any]:
         dict[str, Any]() if getattr(each, "tie_word_embeddings", True) else {"tie_word_embeddings": False}
         for each in (config, text)
     )
-    if rope := getattr(text, "rope_parameters", None):
+    if rope := rope_of(config):
         of_text |= {"rope_parameters": dict(rope), "max_position_embeddings": text.max_position_embeddings}
     return whole | (of_text if text is config or not of_text else {"text_config": of_text})

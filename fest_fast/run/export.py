@@ -1,7 +1,5 @@
 """Makes a model's folder from a run's checkpoint, or from a model that the run has saved."""
 
-import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +9,13 @@ from torch import Tensor
 
 from ..errors import InputError, explaining
 from ..model.loading import load_as_stored, load_config, load_tokenizer
-from ..model.lora import add_adapters, hub_name, linear_layers
+from ..model.lora import add_adapters, linear_layers
 from ..model.weights import Weights, empty_copy
 from ..recipe.schema import ModelSettings
 from . import checkpoint_files as files
 from .base import base_of, open_codec
 from .fingerprint import Fingerprint, config_record, require_same_model
+from .migrations import copy_adapter
 from .snapshot import Snapshot
 
 _READS = 8  # each maps a part of the files, which counts as memory until it ends
@@ -39,7 +38,7 @@ def write_model(snapshot: Snapshot, folder: Path, dtype: torch.dtype, base: str 
         return
     write_converted(str(snapshot.path), folder, dtype, bool(snapshot.recipe().model.lora_rank))
     if (adapter := snapshot.path / "adapter").is_dir():
-        _copy_adapter(adapter, folder / "adapter")
+        copy_adapter(adapter, folder / "adapter")
 
 
 def write_converted(path: str, folder: Path, dtype: torch.dtype, has_adapters: bool = True) -> None:
@@ -84,10 +83,3 @@ def _read(folder: Path, model: Any, names: list[str], dtype: torch.dtype) -> dic
     for first in range(_READS):
         files.read_tensors(folder, {f"weight/{name}": masters[name] for name in names[first::_READS]})
     return masters
-
-
-def _copy_adapter(source: Path, folder: Path) -> None:
-    """Without the base model's folder, which earlier releases wrote into it."""
-    config = json.loads((path := shutil.copytree(source, folder) / "adapter_config.json").read_text())
-    config["base_model_name_or_path"] = hub_name(config.get("base_model_name_or_path"))
-    path.write_text(json.dumps(config, indent=2, sort_keys=True))

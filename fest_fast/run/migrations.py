@@ -1,6 +1,8 @@
 """What run folders of earlier releases lack, or hold and should not. They are never rewritten to be read."""
 
-from collections.abc import Callable, Sequence
+import json
+import shutil
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -9,12 +11,16 @@ from typing import Any
 from safetensors import safe_open
 
 from ..data.files import read_rows
+from ..data.selection import Selection
 from ..data.sources import locate
-from ..data.streams import Selection, Streams
+from ..data.streams import Streams
 from ..recipe.values import read_toml
+from ..redaction import hub_name
 
 # What runs from before these settings did. For any other, it was what the default does.
 _BEFORE_THE_SETTING = {"data.keep_system_messages": False, "reward.special_tokens": False}
+# Runs from before this one were evaluated on every gold.
+EVALUATED_BEFORE_THE_SETTING = {"data.skip_answers": ()}
 # The built-in graders of folders that do not record theirs.
 _UNRECORDED_GRADERS = {"math": "math-verify", "math-strict": "math-strict v1"}
 
@@ -45,6 +51,20 @@ def name_in_a_suite(grader: str) -> str:
 def metrics_line(line: dict[str, Any]) -> dict[str, Any]:
     """Of the groups that tie, some releases logged only those in which all are wrong."""
     return {"problems/tied": line.get("problems/all_wrong")} | line
+
+
+def copy_adapter(source: Path, folder: Path) -> None:
+    """Without the base model's folder, which earlier releases wrote into it."""
+    config = json.loads((path := shutil.copytree(source, folder) / "adapter_config.json").read_text())
+    config["base_model_name_or_path"] = hub_name(config.get("base_model_name_or_path"))
+    path.write_text(json.dumps(config, indent=2, sort_keys=True))
+
+
+def estimated_tokens(line: Mapping[str, Any], settings: Mapping[str, Any]) -> float:
+    """Of a step from before `tokens` was logged. Nor was a demo's length: it counts as one more response."""
+    size, problems = settings["rollout.group_size"], settings["rollout.prompts"]
+    tokens = line.get("problems/length", 0) * size * (problems + line.get("problems/resampled", 0))
+    return tokens + line.get("demos/length", 0) * (size + 1) * settings["rollout.demo_prompts"]
 
 
 def open_unsealed(checkpoint: Path) -> None:

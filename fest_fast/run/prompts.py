@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import Any
 
 from ..data.prompt_table import NotJson, PromptTable, read_about, read_prompts, write_prompts
-from ..data.streams import Selection
+from ..data.selection import Selection
 from ..errors import explaining
 from .atomic import writing
 from .folder import RunFolder

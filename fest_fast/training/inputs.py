@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from ..data.streams import AllEvaluated, Selection, Streams, select
+from ..data.selection import AllEvaluated, Selection, select
+from ..data.streams import Streams
 from ..distributed.ranks import Ranks
 from ..evaluation.task import Task
 from ..methods.registry import find_method

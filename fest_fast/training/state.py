@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data.streams import NO_DEMOS
+from ..data.selection import NO_DEMOS
 from ..methods.state import MethodState
 from ..records import State, Stateful
 from ..rollout.history import History

@@ -2,7 +2,8 @@
 
 from fest_fast.data.conversations import Conversation
 from fest_fast.data.examples import Example, read_source
-from fest_fast.data.streams import Streams, select
+from fest_fast.data.selection import select
+from fest_fast.data.streams import Streams
 from fest_fast.data.tokens import Codec
 from fest_fast.own_code import Named
 from fest_fast.recipe.schema import Recipe

@@ -14,7 +14,7 @@ from fest_fast.cli import main
 from fest_fast.data.conversations import Conversation, turns_of
 from fest_fast.data.examples import read_for, read_source
 from fest_fast.data.prompt_table import read_prompts, write_prompts
-from fest_fast.data.streams import select
+from fest_fast.data.selection import select
 from fest_fast.own_code import Named
 from fest_fast.recipe.schema import Recipe, RolloutSettings
 from fest_fast.tools import tool_schema
