@@ -44,7 +44,8 @@ class VllmEngine:
         model, rollout, on_gpu = recipe.model, recipe.rollout, ranks.device.type == "cuda"
         self._weights, self._speculates = weights, rollout.speculation > 0
         self.width = rollout.tensor_parallel
-        self._files = [model_folder(model.path), Path(recipe.out, "checkpoints")] if on_gpu else []
+        checkpoints = [Path(recipe.out, "checkpoints")] if weights else []
+        self._files = [model_folder(model.path), *checkpoints] if on_gpu else []
         drop_page_cache(self._files)
         if ranks.count % self.width:
             raise InputError(
