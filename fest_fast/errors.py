@@ -44,7 +44,7 @@ def explaining(
     try:
         yield
     except caught as error:
-        cause = first_line(error)
+        cause = str(error) if isinstance(error, InputError | RunError) else first_line(error)
         if isinstance(error, OSError) and error.strerror and str(error.filename or "") in failure:
             cause = error.strerror
         raise kind(f"{failure} ({cause}): {remedy}" if remedy else f"{failure}: {cause}") from None

@@ -17,7 +17,7 @@ _SCHEMA = pa.schema(
     {
         "ids": _IDS,
         "demo": _IDS,
-        "demo_mask": pa.large_binary(),  # if any of it is not trained on
+        "demo_mask": pa.large_binary(),  # if any of it is not trained on. A file may lack the column
         "question": _TEXT,
         "gold": _TEXT,  # as JSON, which holds half a surrogate pair where UTF-8 cannot
         "row": pa.large_binary(),
@@ -82,7 +82,7 @@ def _cells(prompt: Prompt) -> dict[str, Any]:
 
 def _prompt(cells: dict[str, Any]) -> Prompt:
     ids, (answer, full_answer, choices) = cells["ids"], json.loads(cells["gold"])
-    demo = Trace(ids, cells["demo"], cells["demo_mask"]) if cells["demo"] else None
+    demo = Trace(ids, cells["demo"], cells.get("demo_mask") or b"") if cells["demo"] else None
     return Prompt(ids, answer, demo, tuple(choices), cells["row"], full_answer, cells["question"])
 
 

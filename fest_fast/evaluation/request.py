@@ -26,7 +26,7 @@ from ..run.export import model_settings, write_converted, write_model
 from ..run.folder import RunFolder
 from ..run.migrations import EVALUATED_BEFORE_THE_SETTING
 from ..run.snapshot import Snapshot
-from ..tools import load_tools
+from ..tools import Tools
 from .suite import digest, how_computed
 
 # A run is evaluated as it was trained: with these of its settings.
@@ -34,7 +34,8 @@ _INHERITED = (
     "seed", "data.template", "data.template_options", "data.problem_format", "data.keep_system_messages",
     "data.skip_answers", "data.date", "data.system_prompt", "data.problem_column", "data.answer_column",
     "data.clean_answers", "rollout.stop", "eval.samples", "eval.temperature", "eval.top_p", "eval.max_tokens",
-    *REWARD_KEYS, "rollout.environment", "rollout.tools", *OF_TURNS,
+    "rollout.environment", "rollout.tools", *OF_TURNS,
+    *(key for key in REWARD_KEYS if key != "reward.special_tokens"),
 )  # fmt: skip
 _USED = (
     *_INHERITED, "model.dtype", "model.rope_theta", "model.max_positions", "rollout.engine",
@@ -67,7 +68,7 @@ class Request:
             place["model.path"] = own_model.path
             inherited |= EVALUATED_BEFORE_THE_SETTING
             inherited["eval.max_tokens"] = values.get("rollout.max_tokens", "auto")
-            inherited |= {key: values[key] for key in _INHERITED if key in values}
+            inherited |= {key: values[key] for key in (*_INHERITED, "reward.special_tokens") if key in values}
             inherited |= {f"model.{x}": getattr(own_model, x) for x in ("rope_theta", "max_positions")}
             inherited["data.date"] = run.template_date()
             inherited |= objects.get(run.path.resolve(), {})
@@ -85,9 +86,9 @@ class Request:
         template_of = snapshot.run if snapshot and "data.template" not in given else None
         return cls(recipe, snapshot, named, base, template_of)
 
-    def open_codec(self) -> tuple[Any, Codec]:
+    def open_codec(self, tools: Tools | None = None) -> tuple[Any, Codec]:
         """With the model's config."""
-        config, tools = load_config(self.recipe.model, to_train=False), load_tools(self.recipe.rollout.tools)
+        config = load_config(self.recipe.model, to_train=False)
         return config, open_codec(self.recipe.model.path, config, self.recipe, self.template_of, tools)
 
     @contextmanager

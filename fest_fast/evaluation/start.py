@@ -14,6 +14,7 @@ from ..recipe.schema import Recipe
 from ..rollout.loop import SamplingLoop
 from ..run.console import Console
 from ..run.lock import locked
+from ..tools import load_tools
 from .evaluator import Evaluator
 from .folder import EvalFolder
 from .request import Request
@@ -26,7 +27,7 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
     with ExitStack() as stack, quiet_transformers(), explaining_lack_of_memory("lower --rollout.batch_size"):
         opened = stack.enter_context
         with ranks.failing_together():
-            config, codec = request.open_codec()
+            config, codec = request.open_codec(load_tools(asked.rollout.tools))
             device = present(ranks.device, ranks.count)
             task = Task.of(asked, config, codec, device, stack, trains=False, named_parts=request.named_parts)
             recipe, suite = task.recipe, task.suite

@@ -12,7 +12,7 @@ from .values import as_toml, conform, describe, from_words, is_too_deep, kind_of
 
 SHIPPED = Path(__file__).parents[1] / "recipes"
 _TYPES = Recipe().types()
-_BY_HAND, COUNTED = "  # not auto", "  # counted from epochs"
+_BY_HAND, COUNTED = "  # not auto", "  # counted from epochs: set that to 0 to choose them here"
 
 
 class _Words(list[str]):

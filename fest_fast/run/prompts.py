@@ -39,5 +39,5 @@ def own_prompts(
             return None
         prompts = read_prompts(run.prompts)
         problems = PromptTable(islice(prompts, about["problems"]))
-        known = {key: about[key] for key in ("summary", "fingerprint", "files", "sizes")}
-        return Selection(problems, list(prompts), **known)
+        known = {key: about[key] for key in ("summary", "fingerprint", "files")}
+        return Selection(problems, list(prompts), **known, sizes=about.get("sizes", {}))

@@ -107,8 +107,9 @@ def require_same_run(recipe: Recipe) -> None:
 def _selected_by(task: Task) -> dict[str, Any]:
     """All that decides the prompts, but for the files' content and the run's own tokenizer."""
     recipe, method = task.recipe, find_method(task.recipe.method)
+    data = asdict(replace(recipe.data, problems="", demos=""))
     return {
-        "data": asdict(replace(recipe.data, problems="", demos="")),
+        "data": {key: x for key, x in data.items() if x or key != "weights"},
         "template": task.codec.tokenizer.chat_template,
         "demos": [recipe.seed, recipe.rollout.max_tokens, recipe.rollout.stop],
         "reward": [recipe.reward.function, recipe.reward.right_at, task.grader.reads_rows],

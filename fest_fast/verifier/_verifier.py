@@ -106,7 +106,8 @@ class Verifier:
         cut_offs = [False] * count if cut_offs is None else cut_offs
         pickled = [b""] * count if rows is None or self._built_in else [pickle.dumps(dict(x)) for x in rows]
         golds = (Prompt([], a, row=r, question=q) for a, r, q in zip(answers, pickled, problems, strict=True))
-        return self._grade(list(map(Response, responses, golds, problems, [()] * count, map(bool, cut_offs))))
+        prompts = [""] * count if self._built_in else problems  # which would look for a template's <think>
+        return self._grade(list(map(Response, responses, golds, prompts, [()] * count, map(bool, cut_offs))))
 
     def close(self) -> None:
         self._pool.close()

@@ -298,6 +298,10 @@ def test_a_runs_own_prompts_and_its_fingerprint_have_the_mask(save, grader, tmp_
         kept.demo.response
     )
 
+    pq.write_table(pq.read_table(own := tmp_path / "own.parquet").drop_columns("demo_mask"), own)
+    (older,) = read_prompts(own)
+    assert older.demo.token_count == len(kept.demo.response)
+
 
 def test_an_environment_gets_the_rows_and_only_a_reward_of_ones_own_needs_no_gold(save):
     rows = [{"problem": "Guess.", "secret": 3}, {"problem": "Add.", "answer": 1}]

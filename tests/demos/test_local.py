@@ -73,3 +73,10 @@ def test_a_student_with_tools_is_not_screened_without_them(demos, server, worksh
     recipe = workshop.train("--steps 1") / "recipe.toml"
     recipe.write_text(recipe.read_text().replace("\ntools = []", '\ntools = ["python"]'))
     assert "was trained with many" in demos(server.url, f"--unsolved-by {recipe.parent} --count 1", status=2)
+
+
+def test_a_teacher_that_was_trained_with_tools_is_sampled_without_them(demos, workshop):
+    recipe = workshop.train("--steps 1") / "recipe.toml"
+    recipe.write_text(recipe.read_text().replace("\ntools = []", '\ntools = ["__main__:gone"]'))
+    demos(recipe.parent, f"{FLAGS} --engine transformers --tries 30 --count 1")
+    assert len(json_lines("demos.jsonl")) == 1

@@ -70,6 +70,16 @@ def test_a_fallback_that_cannot_load_is_named(tmp_path, monkeypatch, function, f
         verifier.check([r"\boxed{\int_0^2 x dx}"], ["2"])
 
 
+def test_a_reward_that_cannot_be_loaded_gives_its_whole_cause_and_place(tmp_path):
+    (tmp_path / "judge.py").write_text("raise ImportError('\\nThe judge needs a key')")
+    with pytest.raises(InputError, match=r"The judge needs a key \(.*judge.py, line 1"):
+        Verifier(f"{tmp_path}/judge.py:grade")
+
+
+def test_a_problem_is_not_taken_for_a_template_that_opens_the_thinking(verifier):
+    assert verifier.check([r"\boxed{1}"], ["1"], problems=["Count the tags: <think>"])[0].correct
+
+
 def test_a_worker_does_not_outlive_a_killed_trainer(tmp_path):
     """The worker holds a pipe open while it hangs, so the pipe ends when the worker does."""
     os.mkfifo(tmp_path / "alive")
