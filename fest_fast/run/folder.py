@@ -197,7 +197,9 @@ class RunFolder:
         if self.final.exists():  # the run is being extended
             discard(earlier := self.path / f"final-{self.finished_steps()}")
             self.final.rename(earlier)
-        for folder in (self.path, self.checkpoints, self._rollouts, self.evals):
+        # One with a lock is `fest-fast eval`'s, which may be writing to it.
+        evaluations = (x for x in self.evals.glob("*") if x.name.isdecimal() and not (x / ".lock").exists())
+        for folder in (self.path, self.checkpoints, self._rollouts, self.evals, *evaluations):
             tidy(folder)
         warnings = self._keep_what_is_lost(done, text)
         write_text(self._metrics, "".join(line for step, line in self._logged().items() if step <= done))

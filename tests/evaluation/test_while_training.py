@@ -5,6 +5,7 @@ import pytest
 
 from fest_fast.cli import main
 from fest_fast.evaluation.evaluator import Evaluator
+from tests.commands import in_use
 from tests.trainer.runs import assert_same_run, interrupted, json_lines
 
 
@@ -80,3 +81,13 @@ def test_another_models_step_0_is_not_kept(workshop, evaluating):
     run = interrupted(workshop.train(evaluating, "--steps 1"), 0)
     (run / "metrics.jsonl").write_text("")
     assert not list((workshop.train("--steps 1 --model.rope_theta 7") / "evals").iterdir())
+
+
+def test_a_resume_removes_what_a_kill_left_in_its_own_evaluations_alone(workshop, evaluating):
+    run = interrupted(workshop.train(evaluating, "--checkpoint.every 1 --checkpoint.keep 5"), 1)
+    (theirs := run / "evals/1").mkdir()
+    for path in (run / "evals/2/.settings.json.partial", theirs / ".results.json.partial"):
+        path.touch()
+    with in_use(theirs):
+        workshop.train(evaluating)
+    assert list(run.rglob(".*.partial")) == [theirs / ".results.json.partial"]
