@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from ..distributed.ranks import Ranks
-from ..errors import Diverged, InputError, RunError, explaining
+from ..errors import Diverged, InputError, RunError, explaining, first_line
 from ..model.allocator import use_expandable_segments
 from ..model.loading import rope_of
 from ..model.weights import Weights
@@ -193,11 +193,14 @@ class VllmEngine:
 
     def _take_memory(self, part: str) -> None:
         torch.cuda.empty_cache()  # the engine maps memory outside torch's cache
-        share = self._llm.llm_engine.vllm_config.cache_config.gpu_memory_utilization
-        failure = f"vLLM could not take back the memory for its {part}"
-        remedy = f"stop other programs on the GPU, or lower rollout.vllm.gpu_memory_utilization ({share:.2f})"
-        with explaining(failure, RuntimeError, MemoryError, remedy=remedy, kind=RunError):
+        try:
             self._llm.wake_up([part])
+        except (RuntimeError, MemoryError) as error:
+            share = self._llm.llm_engine.vllm_config.cache_config.gpu_memory_utilization
+            raise RunError(
+                f"vLLM could not take back the memory for its {part} ({first_line(error)}): stop any other "
+                f"program on the GPU, or lower rollout.vllm.gpu_memory_utilization from {share:.2f}"
+            ) from None
 
 
 def _noting_norms(weights: Iterator[tuple[str, Any]], norms: list[torch.Tensor]) -> Iterator[tuple[str, Any]]:
