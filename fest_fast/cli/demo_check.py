@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from statistics import fmean
 
-from ..data.demos import as_written, can_grade
+from ..data.demos import as_written, can_grade, dialogue_of
 from ..data.examples import Example
 from ..data.rows import quoted
 from ..data.tokens import Codec
@@ -55,9 +55,10 @@ def check_demos(worked: list[Example], grader: Callable[[], Grader], codec: Code
 
 def _grade(worked: list[Example], grader: Grader, codec: Codec | None) -> list[Verdict]:
     """With a model, each demo is graded just as it would be had the model written it."""
-    demos = [as_written(example, (), grader, codec) for example in worked]
     if codec is None:
-        return grader.grade(demos)
-    each = zip(codec.each_prompt_ids([example.problem for example in worked]), demos, strict=True)
-    rollouts = [Rollout(prompt, list(x.ids), cut_off=False, dialogue=x.dialogue) for prompt, x in each]
+        return grader.grade([as_written(example, (), grader, codec) for example in worked])
+    rollouts = [
+        Rollout(ids, codec.demo_ids(x.problem, x.demo), cut_off=False, dialogue=dialogue_of(x, grader, codec))
+        for x, ids in zip(worked, codec.each_prompt_ids([x.problem for x in worked]), strict=True)
+    ]
     return grader.grade_rollouts(codec, worked, rollouts)

@@ -71,7 +71,7 @@ class EvalFolder:
                 file.writelines(json.dumps(row) + "\n" for row in graded(some))
             # So a kill leaves no score that its settings do not describe.
             self._results.unlink(missing_ok=True)
-            write_text(self._settings, json.dumps(self._about, indent=1))
+            self._write_settings()
         if was_finished:
             self.finish()
         return [f"graded again, without sampling: the responses in {source.path}, which {before} had graded"]
@@ -80,7 +80,7 @@ class EvalFolder:
         """How many problems are done. Only whole pieces are kept, so the rest get an unbroken run's seeds."""
         if self._results.exists():
             return len(problems)
-        write_text(self._settings, json.dumps(self._about, indent=1))
+        self._write_settings()
         self._responses.touch()
         samples, done, kept = self._about["samples"], 0, 0
         for count, (_, end) in enumerate(self._rows(), 1):
@@ -106,6 +106,9 @@ class EvalFolder:
                     yield json.loads(line), file.tell()
                 except ValueError:
                     return
+
+    def _write_settings(self) -> None:
+        write_text(self._settings, json.dumps(self._about, indent=1))
 
     def _has_the_same_responses(self) -> bool:
         try:

@@ -109,7 +109,9 @@ def _selected_by(task: Task) -> dict[str, Any]:
     recipe, method = task.recipe, find_method(task.recipe.method)
     data = asdict(replace(recipe.data, problems="", demos=""))
     return {
-        "data": {key: x for key, x in data.items() if x or key != "weights"},
+        "data": {
+            key: x for key, x in data.items() if x or key != "weights"
+        },  # a stored copy may lack that key
         "template": task.codec.tokenizer.chat_template,
         "demos": [recipe.seed, recipe.rollout.max_tokens, recipe.rollout.stop],
         "reward": [recipe.reward.function, recipe.reward.right_at, task.grader.reads_rows],

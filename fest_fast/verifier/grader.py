@@ -61,7 +61,7 @@ class Grader:
             self._close = stack.pop_all().close
         self.code, self._right_at = "".join(map(code_digest, functions)), settings.right_at
         self.is_own = settings.function not in BUILT_IN
-        self._reads_as_math = any(name in _VERSIONS for name in names)
+        self._reads_as_math = any(name in ("math", "math-strict") for name in names)
         self._special_tokens = self.is_own and settings.special_tokens is not False
         needs = [verifier._pool.needs for _, verifier in self._parts]
         self.wants = [name for each in needs for name in each.wants]
@@ -91,8 +91,8 @@ class Grader:
         for gold, rollout in zip(golds, rollouts, strict=True):
             if ids := rollout.last_turn():
                 rollout.text = codec.response_text(ids, special_tokens)
-            prompt = decode(tuple(rollout.prompt[start:]))
-            responses.append(Response(rollout.text, gold, prompt, ids, rollout.cut_off, rollout.dialogue))
+            prompt, told = decode(tuple(rollout.prompt[start:])), ids if "response_ids" in self.wants else ()
+            responses.append(Response(rollout.text, gold, prompt, told, rollout.cut_off, rollout.dialogue))
         for rollout, verdict in zip(rollouts, verdicts := self.grade(responses), strict=True):
             rollout.verdict = verdict
         return verdicts

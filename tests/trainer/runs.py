@@ -193,6 +193,12 @@ class Workshop:
     def launch(self, *flags, **how):
         return launch(self.arguments(*flags), **how)
 
+    def on_two_ranks(self, flags, ways):
+        """A run for each name in `ways`, with its own flags too, all in one job."""
+        commands = [self.arguments(flags, own, out=name) for name, own in ways.items()]
+        result = launch([json.dumps(commands)], 2, "tests.trainer.several_runs", CUDA_VISIBLE_DEVICES="")
+        assert result.returncode == 0, result.stderr
+
     def refusal(self, capsys, *flags, status=2):
         """The one line that the command fails with."""
         capsys.readouterr()

@@ -11,7 +11,7 @@ from tests.tiny import WORDS, save_tiny, tiny_tokenizer
 
 from .parts import sweep
 from .replay import LOUD, assert_replays
-from .runs import assert_same_run, interrupted, json_lines, launch
+from .runs import assert_same_run, interrupted, json_lines
 
 FLAGS = f"{LOUD} --method distill --steps 2 --log.tensorboard false"
 OPTIONS = {
@@ -65,9 +65,7 @@ def test_a_teacher_that_cannot_read_the_policys_tokens_is_refused(workshop, caps
 @pytest.mark.slow
 def test_two_ranks_with_and_without_sharding(workshop):
     ways = {"plain": "", "sharded": "--optim.shard true --loss.kl_coef 0.3 --optim.micro_batch_tokens 20"}
-    commands = [workshop.arguments(FLAGS, own, out=name) for name, own in ways.items()]
-    result = launch([json.dumps(commands)], 2, "tests.trainer.several_runs", CUDA_VISIBLE_DEVICES="")
-    assert result.returncode == 0, result.stderr
+    workshop.on_two_ranks(FLAGS, ways)
     for name in ways:
         assert_replays(workshop.folder / name)
 

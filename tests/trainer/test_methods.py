@@ -1,6 +1,5 @@
 """Every method against its formula: at any micro-batch size, on two ranks, and across a resume."""
 
-import json
 import math
 import shutil
 from itertools import product
@@ -13,7 +12,7 @@ from tests.tiny import load_recipe
 
 from .parts import sweep
 from .replay import LOUD, assert_replays
-from .runs import assert_same_run, assert_same_weights, interrupted, json_lines, launch
+from .runs import assert_same_run, assert_same_weights, interrupted, json_lines
 
 # A queue of 3 is left part full by a step, and is emptied more than once in a run.
 FLAGS = f"{LOUD} --steps 4 --loss.queue_size 3 --optim.extra_lr 5e-3 --log.term_grad_norms true"
@@ -45,13 +44,7 @@ def test_losses_on_tokens_and_with_no_clip_run_on_triton(workshop, method):
 
 @pytest.mark.slow
 def test_every_method_follows_its_formula_on_two_ranks(workshop):
-    commands = [
-        workshop.arguments(FLAGS, flags, "--optim.micro_batch_tokens 30", out=n) for n, flags in CASES.items()
-    ]
-    result = launch(
-        [json.dumps(commands)], ranks=2, module="tests.trainer.several_runs", CUDA_VISIBLE_DEVICES=""
-    )
-    assert result.returncode == 0, result.stderr
+    workshop.on_two_ranks(f"{FLAGS} --optim.micro_batch_tokens 30", CASES)
     for name in CASES:
         assert_replays(workshop.folder / name)
 

@@ -14,7 +14,7 @@ from tests import agents
 from tests.agents import save_agent
 from tests.trainer.parts import sweep
 from tests.trainer.replay import LOUD, assert_replays
-from tests.trainer.runs import assert_same_weights, interrupted, json_lines, launch
+from tests.trainer.runs import assert_same_weights, interrupted, json_lines
 from tests.trainer.test_methods import CASES, FLAGS
 
 from .runs import ROWS, TURNS, assert_ids_are_the_conversation, said, small
@@ -66,9 +66,7 @@ def test_two_ranks_with_and_without_sharding(workshop):
     workshop.held_out.write_text("".join(json.dumps(row) + "\n" for row in ROWS))
     flags = f"{TURNS} {LOUD} --steps 2 --eval.files {workshop.held_out} --eval.samples 2"
     ways = {"plain": "--loss.importance_cap 2 --rollout.resample 1", "sharded": "--optim.shard true"}
-    commands = [workshop.arguments(flags, own, out=name) for name, own in ways.items()]
-    result = launch([json.dumps(commands)], 2, "tests.trainer.several_runs", CUDA_VISIBLE_DEVICES="")
-    assert result.returncode == 0, result.stderr
+    workshop.on_two_ranks(flags, ways)
     for name in ways:
         assert_replays(workshop.folder / name)
         assert_ids_are_the_conversation(workshop.folder / name)
