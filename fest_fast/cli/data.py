@@ -51,7 +51,8 @@ def run(options: Namespace) -> int:
         if options.json:
             for example in measured.examples:
                 demo = example.demo.turns.messages() if isinstance(example.demo, Transcript) else example.demo
-                print(json.dumps(example.problem.cells() | {"answer": example.answer, "demo": demo}))
+                answer = example.full_answer or example.answer  # so that it is graded alike when read back
+                print(json.dumps(example.problem.cells() | {"answer": answer, "demo": demo}))
             print(*map(printable, measured.counts), sep="\n", file=sys.stderr)
             return 0
         if isinstance(sys.stdout, io.TextIOWrapper):  # for a terminal that is not UTF-8

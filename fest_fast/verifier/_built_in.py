@@ -12,6 +12,8 @@ from .letters import chosen_letter, picks_the_gold
 
 BUILT_IN = ("math", "math-strict", "math-verify")
 _AN_OPTION = re.compile(r"[A-J]|(?:\\text(?:bf)?\{)?\([A-J]\)\}?")
+# "A lot of work" and "I think so" begin with a word, which mathematics would take for a letter with a unit.
+_PROSE = re.compile(r"(?:[AI]|a [a-z]+) [a-z ]+(?<!units)")
 
 
 class BuiltIn:
@@ -40,7 +42,7 @@ class BuiltIn:
         results = self._native.judge(claims, self._threads)
         return [
             _by_letter(case, each)
-            or _native_verdict(_names_the_option(case, each) or result)
+            or _native_verdict(_names_the_option(case, each) or (not _is_prose(case, each) and result))
             or Attempt(json.dumps(claim), "")
             for case, each, claim, result in zip(cases, found, claims, results, strict=True)
         ]
@@ -69,6 +71,12 @@ def _names_the_option(case: Case, found: Commitment) -> bool:
     """A gold such as (C) may be an option's letter, though no options are known."""
     is_a_letter = not case.choices and _AN_OPTION.fullmatch(case.answer)
     return bool(is_a_letter and chosen_letter(found) == split_label(case.answer)[0])
+
+
+def _is_prose(case: Case, found: Commitment) -> bool:
+    """Whether the gold is a lone letter that the response has only as a word."""
+    offer = found.offers[-1] if found.offers else ""
+    return bool(_PROSE.fullmatch(offer)) and split_label(case.answer) == (offer[0].upper(), "")
 
 
 def _plain_pick(case: Case) -> Commitment:

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.commands import rows_read
+from tests.commands import passing, rows_read
+from tests.data.reading import read_in_memory
 
 # What a file has, what it is cleaned to, and a response's box that must be graded right.
 GOLDS = [
@@ -48,8 +49,9 @@ GOLDS = [
 
 
 def read(*golds):
-    """The answer and the demo of each row that is kept."""
-    return [(x["answer"], x["demo"]) for x in rows_read([{"problem": "p", "answer": x} for x in golds])]
+    """The cleaned answer and the demo of each row that is kept."""
+    reading = read_in_memory([{"problem": "p", "answer": gold} for gold in golds])
+    return [(example.answer, example.demo) for example in reading.examples]
 
 
 @pytest.mark.parametrize(("raw", "clean", "box"), GOLDS)
@@ -81,3 +83,11 @@ def test_an_answer_that_is_worked_out_is_also_a_solution(solution):
 @pytest.mark.parametrize("blank", [None, float("nan"), " ", [], [None], "$$", r"\boxed{}", "####"])
 def test_blanks(blank):
     assert read(blank, 1) == [("1", "")]
+
+
+@pytest.mark.parametrize(
+    ("gold", "right", "wrong"), [(["42", 42], "42", "4"), ([1, 2], "1, 2", "2, 1"), ("5 cm", "5 cm", "5 kg")]
+)
+def test_a_file_that_was_converted_is_graded_as_its_source(gold, right, wrong):
+    source, responses = {"problem": "p", "answer": gold}, [rf"\boxed{{{x}}}" for x in (right, wrong)]
+    assert passing(*rows_read([source]), responses) == passing(source, responses) == responses[:1]

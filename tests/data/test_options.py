@@ -166,3 +166,15 @@ def test_the_letter_that_a_response_picks(response, letter):
     row = {"problem": "p", "options": [f"word {n}" for n in range(10)], "response": response}
     graded, _ = printed("verify", [row | {"answer": gold} for gold in "ABCDEFGHIJ"])
     assert [each["answer"] for each in graded if each["correct"]] == ([letter] if letter else [])
+
+
+@pytest.mark.parametrize(
+    ("said", "gold", "is_right"),
+    [
+        *[("A lot of work", "(A)", False), ("A prime number", "A", False), ("I think so", "(I)", False)],
+        *[("a lot of work", "a", False), ("A which is prime", "(A)", True), ("A square units", "A", True)],
+        *[("a meters", "a", True), ("A lot of work", "A lot of work", True)],
+    ],
+)
+def test_with_no_options_a_word_is_not_a_letter(verifier, said, gold, is_right):
+    assert verifier.check([f"The answer is {said}"], [gold])[0].correct == is_right

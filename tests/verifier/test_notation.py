@@ -4,7 +4,7 @@
 
 import pytest
 
-from tests.commands import rows_read
+from fest_fast.notation import plain_notation
 
 # As someone writes it, the same in LaTeX, and an answer that it must not be taken for.
 SPELLINGS = [
@@ -68,11 +68,11 @@ def test_math_reads_it_in_a_box_and_in_a_gold(verifier, written, latex, wrong):
         *["3 million", "2 (mod 5)", "3 (or 4)", "2 thirds", "7 tenths", "5 squared", "4 or more", "2 pi"],
         *["2 abc", "2 (x)", "3 (ab)", "2 xyz", "5 below zero", "2 sin x", "3–5", "12以上", "3个半"],
         *["2 twelfths", "3 twentieths", "12 Millionen", "12 millones", "3 mil", "3 doubled", "4 m^2"],
-        *["中华人民共和国", "Αθήνα", "café", r"\sqrt{2}", "f(2)", "two\n  lines"],
+        *["5.", "中华人民共和国", "Αθήνα", "café", r"\sqrt{2}", "f(2)", "two\n  lines"],
     ],
 )
 def test_what_is_more_than_a_unit_stays(text):
-    assert rows_read([{"problem": "p", "answer": text}])[0]["answer"] == text
+    assert plain_notation(text) == text
 
 
 @pytest.mark.parametrize(
