@@ -1,6 +1,5 @@
 """Training, evaluating and exporting from Python. The command line calls these too."""
 
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -84,7 +83,7 @@ def train(
         start.train(loaded, ranks, callbacks)
     path = Path(loaded.out)
     _objects_of[path.resolve()] = {key: given[key] for key in _OBJECT_KEYS if _has_object(given.get(key))}
-    return Run(path, [json.loads(line) for line in (path / "metrics.jsonl").read_text().splitlines()])
+    return Run(path, list(RunFolder(path).metrics()))
 
 
 def evaluate(

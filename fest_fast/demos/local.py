@@ -17,8 +17,9 @@ _VLLM_PIECE = 1024  # responses at once
 
 class Local:
     def __init__(self, request: Request, ranks: Ranks) -> None:
-        self._request, self._ranks, about = request, ranks, request.about(request.recipe)
+        self._request, self._ranks = request, ranks
         self._config, self.codec = request.open_codec()
+        about = request.about(request.recipe)
         self.about = {"teacher": without_home(about["model"]), "weights": about["weights"]}
 
     def teach(self, work: Collection) -> None:

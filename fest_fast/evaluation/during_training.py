@@ -21,6 +21,8 @@ from .scores import as_metrics, grading_warnings, headline
 from .suite import how_computed
 from .task import Task
 
+_OF_A_CONTEST = {"suite", "reward_code"}  # scores that differ in one cannot be compared
+
 
 @dataclass(frozen=True)
 class TrainingEvaluation:
@@ -46,9 +48,10 @@ class TrainingEvaluation:
         about |= how_computed(self.task.recipe) | suite.about
         folder = EvalFolder(run.evals / str(step), about)
         self.log.wait()
-        is_new = ranks.on_first(partial(self._make_way, folder, step))
+        is_new = ranks.on_first(partial(self._make_way, folder, evaluator, step))
         results = evaluator.run(folder, self.loop, self.stop)
-        record = {"step": step, "avg": results["mean"]["avg"], "suite": results["suite"]}
+        record = {"step": step, "avg": results["mean"]["avg"]}
+        record |= {key: results[key] for key in sorted(_OF_A_CONTEST) if key in results}
         if self.task.recipe.eval.keep_best and ranks.on_first(partial(self._is_best, record)):
             before_best()
             with run.writing_model(run.best, ranks.first) as best:
@@ -61,16 +64,19 @@ class TrainingEvaluation:
             f"eval {step}  {headline(results)}{stored}", *grading_warnings(results, evaluator.failure)
         )
 
-    def _make_way(self, folder: EvalFolder, step: int) -> bool:
-        """Whether its scores will be new to the trackers."""
+    def _make_way(self, folder: EvalFolder, evaluator: Evaluator, step: int) -> bool:
+        """Whether its scores will be new. Those that a step's metrics may have already are left alone."""
         if not folder.can_serve(keeps_finished=step > 0):
             aside = self.log.folder.keep_aside([folder.path])
             self.log.console.say(f"{folder.path} held something else, now in {aside}")
-        return not (step and folder.results())
+        if is_new := not (step and folder.results()):
+            evaluator.grade_stored(folder)
+        return is_new
 
     def _is_best(self, record: dict[str, Any]) -> bool:
         run = self.log.folder
-        if (best := run.best_record()) and best["suite"] != record["suite"]:  # they cannot be compared
+        best = run.best_record()
+        if any(best[key] != record[key] for key in best.keys() & record.keys() & _OF_A_CONTEST):
             discard(earlier := run.path / f"best-{best['step']}")
             self.log.console.say(f"the evaluation has changed, so best/ is now {run.best.rename(earlier)}")
             return True

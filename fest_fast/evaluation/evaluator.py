@@ -62,7 +62,11 @@ class Evaluator:
         verdicts = self._grade([problem for problem, group in each for _ in group], list(chain(*groups)))
         return [[_row(problem, *x) for x in enumerate(group)] for problem, group in each], verdicts
 
-    def graded_again(self, rows: Rows) -> Rows:
+    def grade_stored(self, folder: EvalFolder, beside: bool = False) -> list[str]:
+        """As `EvalFolder.grade_again`. Verdicts that needed an environment stand, since none is stored."""
+        return [] if self._grader.reads_environment else folder.grade_again(self._graded_again, beside)
+
+    def _graded_again(self, rows: Rows) -> Rows:
         if "response_ids" in self._grader.wants and not all("response_ids" in row for row in rows):
             raise InputError(
                 "this reward asks for response_ids, which these responses lack: pass a new --out"

@@ -16,7 +16,7 @@ from .suite import Problem
 
 FORMAT, _GRADED_AT_ONCE = 1, 4096
 # The settings that its responses do not depend on. "suite" is a hash that covers the others.
-_OF_THE_GRADING = ("reward", "grader", "right_at", "suite")
+_OF_THE_GRADING = ("reward", "reward_code", "grader", "right_at", "suite")
 Rows = list[dict[str, Any]]
 
 

@@ -1,6 +1,7 @@
 """The model that `fest-fast eval` or `fest-fast demos` names: its recipe, its tokenizer and its engine."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from ..data.tokens import Codec
 from ..distributed.ranks import Ranks
 from ..errors import InputError
 from ..methods.refusals import OF_TURNS, refuse_the_idle
-from ..model.loading import adapters_base, load_config
+from ..model.loading import adapters_base, load_config, model_folders
 from ..own_code import locate_code
 from ..recipe.schema import REWARD_KEYS, Recipe
 from ..rollout.engine import Engine
@@ -118,17 +119,24 @@ class Request:
     def about(self, recipe: Recipe) -> dict[str, Any]:
         """What decides the responses, beside the suite."""
         path = self.snapshot.path if self.snapshot else Path(recipe.model.path)
-        held = sorted((self.snapshot.files if self.snapshot else path).glob("*"))
-        files = [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in held if p.is_file()]
+        folders = [self.snapshot.files] if self.snapshot else model_folders(recipe.model.path)
         return {
-            "model": str(path.resolve()) if held else recipe.model.path,
+            "model": str(path.resolve()) if self.snapshot or path.exists() else recipe.model.path,
             "step": self.snapshot and self.snapshot.step,
-            "weights": digest(files),
+            "weights": digest([mark for folder in folders for mark in _marks_of(folder)]),
             **how_computed(recipe),
         }
 
     def default_folder(self, about: dict[str, Any]) -> Path:
-        """The same for the same request, which is how it resumes."""
+        """The same for the same request, which is how it resumes, whatever became of the reward's code."""
+        request = digest({key: x for key, x in about.items() if key != "reward_code"})[:8]
         if self.snapshot:
-            return self.snapshot.run.evals / f"{about['step']}-{digest(about)[:8]}"
-        return Path("evals") / f"{Path(about['model']).name}-{digest(about)[:8]}"
+            return self.snapshot.run.evals / f"{about['step']}-{request}"
+        return Path("evals") / f"{Path(about['model']).name}-{request}"
+
+
+def _marks_of(folder: Path) -> list[Any]:
+    """What changes with a model's files. A revision in the hub's cache gains some as they are fetched."""
+    if re.search("/snapshots/[0-9a-f]{40}$", str(folder)):
+        return [folder.name]
+    return [(x.name, x.stat().st_size, x.stat().st_mtime_ns) for x in sorted(folder.glob("*")) if x.is_file()]

@@ -38,8 +38,7 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
             if ranks.first:
                 folder.require_same()
                 opened(locked(folder.path, "evaluation"))
-                if not task.grader.reads_environment:
-                    notes = folder.grade_again(evaluator.graded_again, beside=not out)
+                notes = evaluator.grade_stored(folder, beside=not out)
             results = ranks.on_first(folder.results)
             console.say(f"{snapshot.path if snapshot else recipe.model.path}, into {folder.path}")
             console.summarise(_how(recipe), *suite.summary, *notes)

@@ -51,6 +51,8 @@ class Task:
         else:
             recipe = resolve_to_evaluate(asked, config, device, max(len(each.prompt) for each in problems))
         suite = Suite.of(problems, summary, recipe, config) if problems else None
+        if suite and grader.code:
+            suite.about["reward_code"] = grader.code
         if suite and responder:
             suite.about["tool_code"] = responder.code
             if grader.reads_environment:  # none is stored, so another reward needs other responses

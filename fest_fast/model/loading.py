@@ -20,7 +20,7 @@ from transformers import (
     GenerationConfig,
 )
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
-from transformers.utils import find_adapter_config_file
+from transformers.utils import cached_file, find_adapter_config_file
 
 from ..errors import InputError, explaining
 from ..recipe.schema import PAPER_MODEL, ModelSettings
@@ -83,6 +83,14 @@ def adapters_base(path: str) -> str:
 def plain_model(path: str) -> str:
     """The model under any adapters."""
     return plain_model(base) if (base := adapters_base(path)) else path
+
+
+def model_folders(path: str) -> list[Path]:
+    """Its own, and then those under an adapter. The hub's cache names each after its revision."""
+    base = adapters_base(path)
+    with _loading(path, "config"):
+        config = cached_file(path, "adapter_config.json" if base else "config.json")
+    return [Path(str(config)).parent, *(model_folders(base) if base else ())]
 
 
 def load_config(settings: ModelSettings, to_train: bool = True) -> Any:

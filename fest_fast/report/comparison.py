@@ -84,6 +84,8 @@ class Comparison:
             own, other = (sum(len(b.right) for b in each.benchmarks.values()) for each in both)
             common = sum(map(len, self.shared.values()))
             yield f"not the same suite: {common:,} problems in common, of {own:,} and {other:,}"
+        if len({ours.reward_code, theirs.reward_code} - {""}) > 1:
+            yield "the reward's code differs"
         if ours.samples != theirs.samples:
             yield f"{ours.samples} samples a problem against {theirs.samples}"
         yield from self.ours.caveats()

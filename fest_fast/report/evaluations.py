@@ -46,6 +46,7 @@ class Evaluation(Record):
     top_p: float = 1.0
     max_tokens: int
     reward: str
+    reward_code: str = ""
     grader: str
     right_at: float = 1.0
     system_prompt: str = ""

@@ -16,13 +16,13 @@ import torch.distributed as dist
 from ..distributed.ranks import Ranks
 from ..errors import Diverged, InputError, RunError, explaining, first_line
 from ..model.allocator import use_expandable_segments
-from ..model.loading import rope_of
+from ..model.loading import model_folders, rope_of
 from ..model.weights import Weights
 from ..recipe.schema import Recipe, RolloutSettings
 from .engine import NOT_FINITE, Drafts, Output, Request
 from .vllm_arguments import explain, speed_arguments
 from .vllm_internals import reload_weights, replace_corpus, skip_bookkeeping_within_blocks
-from .vllm_memory import cache_summary, drop_page_cache, model_folder, sharing_arguments
+from .vllm_memory import cache_summary, drop_page_cache, sharing_arguments
 from .vllm_process import keeping_random_state, prepare_environment, torch_threads
 
 _WITHOUT = 'rollout.engine = "transformers" does without it'
@@ -45,7 +45,7 @@ class VllmEngine:
         self._weights, self._speculates = weights, rollout.speculation > 0
         self.width = rollout.tensor_parallel
         checkpoints = [Path(recipe.out, "checkpoints")] if weights else []
-        self._files = [model_folder(model.path), *checkpoints] if on_gpu else []
+        self._files = [*model_folders(model.path), *checkpoints] if on_gpu else []
         drop_page_cache(self._files)
         if ranks.count % self.width:
             raise InputError(

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import try_to_load_from_cache
 
 _HEADROOM = 3 * 2**30  # for what the trainer and NCCL allocate later and keep
 _FAR_UNDER = 0.7
@@ -21,11 +20,6 @@ def sharing_arguments() -> dict[str, Any]:
         "gpu_memory_utilization": (free - _HEADROOM) / total,
         "enable_extensible_kv_cache": False,  # it would cap torch's allocator even while asleep
     }
-
-
-def model_folder(path: str) -> Path:
-    cached = None if Path(path).is_dir() else try_to_load_from_cache(path, "config.json")
-    return Path(cached).parent if isinstance(cached, str) else Path(path)
 
 
 def drop_page_cache(folders: Iterable[Path]) -> None:
