@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
-from .own_code import PLUS, Named, locate_code
+from .own_code import PLUS, Named, has_object, locate_code
 from .terminal import printable
 
 Source = str | os.PathLike[str]
@@ -20,8 +20,6 @@ EVAL_FLAGS = {
     "engine": "rollout.engine",
 }
 EXPORT_TYPES = ("float32", "bfloat16", "float16")
-_OBJECT_KEYS = ("reward.function", "rollout.environment", "rollout.tools")
-_objects_of: dict[Path, dict[str, Any]] = {}  # those of each run that this process has trained, by its folder
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,9 @@ def train(
 
     with Ranks.joined() as ranks:
         with ranks.failing_together():
-            given = _checked(flags)
+            given, file = _checked(flags), Path(os.path.expanduser(recipe))
+            if file.name == "recipe.toml" and RunFolder.holding(file.parent):
+                given.setdefault("out", str(file.parent))  # a copy's would name the original
             if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
                 raise InputError("callbacks must be a list of functions")
             given |= {
@@ -82,7 +82,6 @@ def train(
 
         start.train(loaded, ranks, callbacks)
     path = Path(loaded.out)
-    _objects_of[path.resolve()] = {key: given[key] for key in _OBJECT_KEYS if _has_object(given.get(key))}
     return Run(path, list(RunFolder(path).metrics()))
 
 
@@ -117,7 +116,7 @@ def evaluate(
                 sources = list(_checked({"eval.files": files}, source="files")["eval.files"])
             if not sources:
                 raise InputError("files names nothing to evaluate on")
-            request = Request.of(os.fspath(model), sources, given, _objects_of)
+            request = Request.of(os.fspath(model), sources, given)
         return start.evaluate(request, os.fspath(out) if out else None, ranks)
 
 
@@ -195,13 +194,9 @@ def _named(key: str, value: Any) -> str:
         return value
     if key == "reward.function" and isinstance(value, list | tuple) and value:
         names = tuple(locate_code(_named("each reward", each)) for each in value)
-        return Named(PLUS.join(names), names) if _has_object(names) else PLUS.join(names)
+        return Named(PLUS.join(names), names) if has_object(names) else PLUS.join(names)
     if not callable(value):
         raise InputError(f"{key} must be a function, a class or the name of one, not {type(value).__name__}")
     of = value if hasattr(value, "__qualname__") else type(value)
     # A partial or an instance cannot be found by its name, which the brackets say.
     return Named(f"{of.__module__}:{of.__qualname__ if of is value else f'<{of.__qualname__}>'}", value)
-
-
-def _has_object(value: Any) -> bool:
-    return any(isinstance(each, Named) for each in (value if isinstance(value, tuple) else [value]))

@@ -2,10 +2,12 @@
 
 import hashlib
 import inspect
+import json
 import os
 import pkgutil
 import sys
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, Self
@@ -31,6 +33,10 @@ def each_name(value: str | tuple[str, ...]) -> tuple[str, ...]:
     if isinstance(value, Named):
         return value.value if isinstance(value.value, tuple) else (value,)
     return tuple(value.split(PLUS)) if isinstance(value, str) else value
+
+
+def has_object(value: str | tuple[str, ...]) -> bool:
+    return any(isinstance(each, Named) for each in (value if isinstance(value, tuple) else [value]))
 
 
 def file_of(name: str) -> str:
@@ -60,7 +66,7 @@ def imported(name: str, what: str) -> Any:
         return pkgutil.resolve_name(name)
     except Exception as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
-        way = ". Pass it from the program that has it" * (name.startswith("__main__:") or "<" in name)
+        way = ". Pass it from the program that has it" * (not is_findable(name))
         way += '. Only a reward is named by its file: write "package.module:name"' * bool(file_of(name))
         raise InputError(f"{what} {name!r} cannot be loaded: {cause}{way}") from None
 
@@ -76,12 +82,37 @@ def module_files(name: str) -> list[Path]:
     return [*files, Path(file)] if (file := file_of(name)) else files  # "a.py" may be a module's name too
 
 
-def code_digest(function: object) -> str:
-    """Of a named function's whole module, or of a function's own lines. Empty if there is no source."""
-    source, function = b"", function.value if isinstance(function, Named) else function
-    with suppress(OSError, TypeError, IndexError):
-        if isinstance(function, str):
-            source = module_files(function)[-1].read_bytes()
+def code_digest(name: str) -> str:
+    """Of its whole module; or where no name finds it, of its own lines and the values bound to it."""
+    source, code = b"", name.value if isinstance(name, Named) else None
+    with suppress(OSError, TypeError, LookupError, ValueError):
+        if code is None:
+            source = module_files(name)[-1].read_bytes()
+        elif is_findable(name) and not inspect.ismethod(code):
+            source = Path(inspect.getfile(sys.modules[code.__module__])).read_bytes()
         else:
-            source = inspect.getsource(function).encode()  # type: ignore[arg-type]
+            source = json.dumps(_contents(code), default=_lines_of, skipkeys=True).encode()
     return hashlib.sha256(source).hexdigest()[:16] if source else ""
+
+
+def is_findable(name: str) -> bool:
+    """Whether another process could import it."""
+    return not (name.startswith("__main__:") or "<" in name)
+
+
+def _contents(code: Any) -> list[Any]:
+    if isinstance(code, partial):
+        return [_contents(code.func), code.args, code.keywords]
+    if inspect.isfunction(code):
+        return [code, code.__defaults__, inspect.getclosurevars(code).nonlocals]
+    owner = code.__self__ if inspect.ismethod(code) else code
+    members = inspect.getmembers_static(owner)  # a notebook's class has no source, but its methods have
+    return [[key, x] for key, x in members if inspect.isfunction(x) or not key.startswith("__")]
+
+
+def _lines_of(value: Any) -> str:
+    """Anything else that JSON cannot hold counts by its type, since its state may differ in each process."""
+    with suppress(OSError):
+        if inspect.isfunction(value):
+            return inspect.getsource(value)
+    return type(value).__name__

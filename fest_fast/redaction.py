@@ -12,8 +12,10 @@ _PLACE = re.compile(r" \([^()]*, line \d+, in [^()]*\)$")
 
 
 def without_home(text: str) -> str:
-    home = os.path.expanduser("~").rstrip("/")
-    return re.sub(rf"(?<![\w./-]){re.escape(home)}(?![\w.-])", "~", text) if home else text
+    home = os.path.expanduser("~")
+    for spelling in filter(None, (home.rstrip("/"), os.path.realpath(home).rstrip("/"))):  # it may be a link
+        text = re.sub(rf"(?<![\w./-]){re.escape(spelling)}(?![\w.-])", "~", text)
+    return text
 
 
 def without_message(reason: str) -> str:

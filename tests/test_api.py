@@ -14,7 +14,6 @@ import pytest
 import torch.distributed as dist
 import transformers
 
-import fest_fast
 from fest_fast import InputError, RunError, Stopped, evaluate, train
 from fest_fast.cli import main
 from fest_fast.methods import Method
@@ -74,7 +73,7 @@ def test_another_process_is_told_to_pass_the_reward(workshop, capsys, monkeypatc
     run = train(
         workshop.recipe, {"out": workshop.folder / "run", "steps": 1}, reward=lambda response, answer: 1
     )
-    monkeypatch.setattr(fest_fast.api, "_objects_of", {})
+    monkeypatch.setattr("fest_fast.run.folder._objects_of", {})
     assert main(["eval", str(run.path), str(workshop.folder / "data.jsonl")]) == 2
     assert "belongs to the program that trained this run" in capsys.readouterr().err
 

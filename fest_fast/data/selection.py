@@ -17,7 +17,7 @@ from ..records import Prompt, Trace
 from ..verifier.grader import Grader
 from .conversations import Conversation
 from .demos import TOO_LONG, demo_faults, lay_out, writable
-from .examples import Example, Reading, joined, read_for, require_named
+from .examples import Example, Reading, joined, problem_key, read_for, require_named
 from .overlap import shared_problems
 from .prompt_table import PromptTable, demo_mask
 from .sources import each_source, may_be_gone, source_name
@@ -44,10 +44,13 @@ class Selection:
     files: list[str]  # as the recipe names them
     has_every_row: bool = False  # among the problems
     sizes: dict[str, int] = field(default_factory=dict)  # the problems of each entry, if there are several
+    kept_out: Sequence[str] = ()  # the `problem_key` of each row that is left to an evaluation
 
     def about(self) -> dict[str, Any]:
         lasting = [line for line in self.summary if not line.startswith("warning:")]
-        return {"summary": lasting, "fingerprint": self.fingerprint, "files": self.files, "sizes": self.sizes}
+        return {"summary": lasting} | {
+            x: vars(self)[x] for x in ("fingerprint", "files", "sizes", "kept_out")
+        }
 
 
 def _fingerprint(prompts: Iterable[Prompt]) -> str:
@@ -71,8 +74,9 @@ def select(
     uses_problems: bool = True,
     benchmarks: Sequence[Sequence[Example]] = (),
     own: Selection | None = None,
+    kept_out: Collection[str] = (),
 ) -> Selection:
-    """No problem of the `benchmarks` is in it. A run's `own` stands, unless its files hold other rows."""
+    """Without the `benchmarks` or those `kept_out`. A run's `own` stands, unless its rows have changed."""
     data, rollout = recipe.data, recipe.rollout
     sources = [data.problems] * uses_problems + [data.demos] * uses_demos
     names = list(map(_shown, sources))
@@ -95,6 +99,8 @@ def select(
     evaluated = set[Conversation]().union(
         *(shared_problems(file.examples, benchmarks) for file in files.values())
     )
+    for file in files.values() if kept_out else ():
+        evaluated.update(x.problem for x in file.examples if problem_key(x.problem) in kept_out)
     # A name may be meant for the file that this method leaves unread.
     if paths.keys() >= {data.problems, data.demos or data.problems}:
         require_named(readings, data, ["problem", "answer"])
@@ -132,7 +138,16 @@ def select(
         "sources": rows,
     }
     has_every_row = uses_problems and len(problems) == readings[names[0]].rows
-    return Selection(problems, demos, summary, fingerprint, names, has_every_row, sizes)
+    return Selection(
+        problems,
+        demos,
+        summary,
+        fingerprint,
+        names,
+        has_every_row,
+        sizes,
+        sorted(map(problem_key, evaluated)),
+    )
 
 
 def _shown(sources: Sources, name_of: Callable[[str], str] = str) -> str:

@@ -34,7 +34,7 @@ def make_demos(options: Namespace, flags: dict[str, Any]) -> None:
     named = options.unsolved_by or flags.pop("model.path", "")
     limits = {key: flags.pop(key) for key in _LIMITS if key in flags}
     with Ranks.joined() as ranks, ExitStack() as stack, quiet_transformers():
-        request = Request.of(named or Recipe().model.path, [], flags, {})  # a run brings its own settings
+        request = Request.of(named or Recipe().model.path, [], flags)  # a run brings its own settings
         stored = request.snapshot.run.settings() if request.snapshot else {}
         if options.unsolved_by and (stored.get("rollout.tools") or stored.get("rollout.environment")):
             raise InputError(f"--unsolved-by samples one turn, and {named} was trained with many")
@@ -48,7 +48,7 @@ def make_demos(options: Namespace, flags: dict[str, Any]) -> None:
         own = {key: x for key, x in flags.items() if not (named and key.startswith(_OF_ONE_MODEL))}
         own |= {key: values[key] for key in shared} | {"eval.samples": 1}
         teacher: Server | Local = (
-            Server(options, own) if is_served else Local(Request.of(options.teacher, [], own, {}), ranks)
+            Server(options, own) if is_served else Local(Request.of(options.teacher, [], own), ranks)
         )
         local = [model for model in (student, teacher) if isinstance(model, Local)]
         grader, codec = stack.enter_context(Grader(recipe.reward)), local[0].codec if local else None

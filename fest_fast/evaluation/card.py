@@ -16,7 +16,15 @@ from .scores import table
 
 _PATHS = {"start_from", "model.path", "model.teacher", "data.problems", "data.demos", "data.template"}
 _PATHS |= {"reward.function"}
-_SAMPLING = ("temperature", "top_p", "max_tokens", "grader")
+_CONDITIONS = ["temperature", "top_p", "max_tokens", "grader", "right_at", "seed", "rope_theta", "stop"]
+_CONDITIONS += [
+    "system_prompt",
+    "template_hash",
+    "template_options",
+    "problem_format",
+    "environment",
+    "tools",
+]
 
 
 def model_card(snapshot: Snapshot) -> str:
@@ -48,14 +56,14 @@ def model_card(snapshot: Snapshot) -> str:
 
 
 def _scores(snapshot: Snapshot) -> list[str]:
-    folders = (x for x in snapshot.run.evals.glob("*") if x.name.partition("-")[0] == str(snapshot.step))
+    folders = (path for path, step in snapshot.run.evaluations().items() if step == snapshot.step)
     found = filter(None, (EvalFolder(path, {}).results() for path in sorted(folders)))
-    return [
-        _code(
-            [", ".join(f"{key} = {as_toml(each[key])}" for key in _SAMPLING if key in each), "", *table(each)]
-        )
-        for each in (results | {"grader": grader_of(results)} for results in found)
-    ]
+    return [_code([_conditions(each | {"grader": grader_of(each)}), "", *table(each)]) for each in found]
+
+
+def _conditions(results: dict[str, Any]) -> str:
+    shown = (key for key in _CONDITIONS if results.get(key, "") not in ("", "auto"))
+    return ", ".join(f"{key} = {as_toml(results[key])}" for key in shown)
 
 
 def _code(lines: list[str]) -> str:

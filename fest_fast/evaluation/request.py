@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -53,10 +53,7 @@ class Request:
     template_of: RunFolder | None  # unless a flag names another
 
     @classmethod
-    def of(
-        cls, model: str, files: list[str], flags: dict[str, Any], objects: Mapping[Path, dict[str, Any]]
-    ) -> "Request":
-        """`objects` has the rewards, environments and tools of runs whose recipes cannot name them."""
+    def of(cls, model: str, files: list[str], flags: dict[str, Any]) -> "Request":
         given = {key: locate_code(x) if key == "reward.function" else x for key, x in flags.items()}
         path, inherited = Path(os.path.expanduser(model)), dict[str, Any]()
         snapshot = Snapshot.find(model)
@@ -72,7 +69,7 @@ class Request:
             inherited |= {key: values[key] for key in (*_INHERITED, "reward.special_tokens") if key in values}
             inherited |= {f"model.{x}": getattr(own_model, x) for x in ("rope_theta", "max_positions")}
             inherited["data.date"] = run.template_date()
-            inherited |= objects.get(run.path.resolve(), {})
+            inherited |= run.objects()
             run.require_no_code_of_its_own({key: x for key, x in inherited.items() if key not in given})
             if "reward.function" in given:  # the run's cleaning and threshold were chosen for its own
                 inherited.pop("data.clean_answers", None)
@@ -128,8 +125,8 @@ class Request:
         }
 
     def default_folder(self, about: dict[str, Any]) -> Path:
-        """The same for the same request, which is how it resumes, whatever became of the reward's code."""
-        request = digest({key: x for key, x in about.items() if key != "reward_code"})[:8]
+        """The same for the same request, which is how it resumes. A reward counts by where its code is."""
+        request = digest(about | {"reward_code": self.recipe.reward.function})[:8]
         if self.snapshot:
             return self.snapshot.run.evals / f"{about['step']}-{request}"
         return Path("evals") / f"{Path(about['model']).name}-{request}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..distributed.ranks import Ranks
 from ..distributed.signals import Stop
-from ..errors import RunError, Stopped
+from ..errors import InputError, RunError, Stopped
 from ..model.loading import quiet_transformers
 from ..plan.devices import explaining_lack_of_memory, present
 from ..recipe.schema import Recipe
@@ -34,6 +34,8 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
             assert suite is not None
             about, evaluator = request.about(recipe) | suite.about, Evaluator(task, suite)
             path = Path(os.path.expanduser(out)) if out else request.default_folder(about)
+            if snapshot and snapshot.run.replaces(path):
+                raise InputError(f"the run deletes {path} when it saves a newer model: pass another --out")
             folder, notes = EvalFolder(path, about), []
             if ranks.first:
                 folder.require_same()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import pickle
 from collections import Counter
 from collections.abc import Sequence
@@ -151,7 +152,14 @@ def _row(example: Example) -> list[str]:
 def _named(files: tuple[str, ...]) -> dict[str, str]:
     """A benchmark's name for each file. Two called test.jsonl are told apart by their folders."""
     names = {path: source_name(path) for path in files}
-    for longer in (lambda path: f"{Path(path).parent.name}/{source_name(path)}", str):
+    for longer in (lambda path, _: f"{Path(path).parent.name}/{source_name(path)}", _unlike):
         uses = Counter(names.values())
-        names = {path: longer(path) if uses[name] > 1 else name for path, name in names.items()}
+        names = {path: longer(path, files) if uses[name] > 1 else name for path, name in names.items()}
     return names
+
+
+def _unlike(path: str, files: tuple[str, ...]) -> str:
+    """As few of its last parts as no other ends with, since the rest may be private."""
+    others = [f"/{other}" for other in files if other != path]
+    endings = (path.split("/", cut)[-1] for cut in range(path.count("/"), 0, -1) if os.path.isabs(path))
+    return next((end for end in endings if not any(x.endswith(f"/{end}") for x in others)), path)

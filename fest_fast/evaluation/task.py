@@ -7,12 +7,13 @@ from typing import Any
 
 from ..data.tokens import Codec
 from ..errors import InputError
+from ..own_code import portable
 from ..plan.auto import resolve, resolve_to_evaluate
 from ..plan.devices import Device
 from ..recipe.schema import NO_REWARD, Recipe
 from ..rollout.responder import Responder
 from ..verifier.grader import Grader, resolve_grading
-from .suite import Suite, read_problems
+from .suite import Suite, digest, read_problems
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,16 @@ class Task:
         else:
             recipe = resolve_to_evaluate(asked, config, device, max(len(each.prompt) for each in problems))
         suite = Suite.of(problems, summary, recipe, config) if problems else None
+        reward = recipe.reward
+        if suite and recipe.data.template not in ("chat", "none"):  # a file may move, or be edited
+            suite.about["template_hash"] = digest(codec.tokenizer.chat_template)
         if suite and grader.code:
             suite.about["reward_code"] = grader.code
         if suite and responder:
-            suite.about["tool_code"] = responder.code
+            suite.about.update(tool_code=responder.code, tool_timeout=asked.rollout.timeout)
             if grader.reads_environment:  # none is stored, so another reward needs other responses
-                suite.about["live_reward"] = [asked.reward.function, grader.code, asked.reward.right_at]
+                name = portable(reward.function)
+                suite.about["live_reward"] = [name, grader.code, reward.right_at, reward.timeout]
         return cls(recipe, config, codec, grader, suite, responder)
 
     def held_out(self) -> set[str]:

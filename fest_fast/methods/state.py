@@ -31,7 +31,7 @@ class MethodState:
     def load_state_dict(self, saved: Saved) -> None:
         """Into the tensors that it has where they fit, since those may be a model's."""
         state, live = self.method.state, dict[str, Any]()
-        for key, (shape, dtype, on_host) in saved.values.get("method_tensors", {}).items():
+        for key, (shape, dtype, on_host) in saved.values["method_tensors"].items():
             kept, kind = state.get(key), getattr(torch, dtype)
             fits = isinstance(kept, Tensor) and (list(kept.shape), kept.dtype) == (shape, kind)
             live[key] = (
@@ -39,7 +39,7 @@ class MethodState:
             )
         saved.read_into({f"method/{key}": x for key, x in live.items()})
         state.clear()
-        state |= saved.values.get("method_values", {}) | live
+        state |= saved.values["method_values"] | live
 
 
 def _survives_json(value: Any) -> bool:

@@ -41,7 +41,7 @@ class GradVocab:
 
     def load_state_dict(self, saved: Saved) -> None:
         """A branch that asks for another share begins with it."""
-        asked, widened = saved.values.get("grad_vocab", (1.0, 1.0))
+        asked, widened = saved.values["grad_vocab"]
         self.share = widened if asked == self._asked else self._asked
 
     def _note(self, left_out: Tensor | float, gradient: Tensor) -> None:

@@ -173,7 +173,7 @@ class Charts:
 
     def _scores(self, key: str, title: str, note: str, scale: int = 100) -> list[Chart]:
         lines: dict[Run, Points] = {}
-        levels, suites = {}, set()
+        levels, suites, codes = {}, set(), set()
         for run in self._runs:
             scores = {step: values[0] for step, values in run.finite(key).items()}
             # The folders add step 0, and evaluations made afterwards.
@@ -181,6 +181,7 @@ class Charts:
                 if (score := evaluation.metrics.get(key)) is not None:
                     scores.setdefault(evaluation.step or 0, score)
                     suites.add(evaluation.suite)
+                    codes |= {evaluation.reward_code} - {""}
             points = [(run.cost(step), scale * scores[step]) for step in sorted(scores)]
             if run.trained and (points := [point for point in points if isfinite(point[0])]):
                 lines[run] = points
@@ -188,7 +189,11 @@ class Charts:
                 levels[run] = scale * next(iter(scores.values()))
         if not lines:
             return []
-        caveat = "not like for like: problems, sampling or graders differ" if len(suites) > 1 else ""
+        caveat = (
+            "not like for like: problems, sampling or graders differ"
+            if max(len(suites), len(codes)) > 1
+            else ""
+        )
         y = linear_axis([*_heights(lines), *levels.values()])
         return [replace(self._chart(title, note, y, lines), levels=levels, dots=True, caveat=caveat)]
 

@@ -31,6 +31,10 @@ class Comparison:
         ours, theirs, keys = self.ours.evaluation, self.theirs.evaluation, list(_CONDITIONS)
         if ours.grader != theirs.grader:  # one name has had two graders, and one grader two names
             keys.insert(0, "reward" if ours.reward != theirs.reward else "grader")
+        elif len({ours.reward_code, theirs.reward_code} - {""}) > 1:
+            return "the reward's code differs: `fest-fast eval` grades stored responses again"
+        if ours.template_hash and theirs.template_hash:
+            keys[keys.index("template")] = "template_hash"
         pairs = ((key, getattr(ours, key), getattr(theirs, key)) for key in keys)
         if changed := [f"{key} {own!r}, not {other!r}" for key, own, other in pairs if own != other]:
             return f"it was evaluated with {', and '.join(changed)}"
@@ -84,8 +88,6 @@ class Comparison:
             own, other = (sum(len(b.right) for b in each.benchmarks.values()) for each in both)
             common = sum(map(len, self.shared.values()))
             yield f"not the same suite: {common:,} problems in common, of {own:,} and {other:,}"
-        if len({ours.reward_code, theirs.reward_code} - {""}) > 1:
-            yield "the reward's code differs"
         if ours.samples != theirs.samples:
             yield f"{ours.samples} samples a problem against {theirs.samples}"
         yield from self.ours.caveats()

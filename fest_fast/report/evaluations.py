@@ -51,6 +51,8 @@ class Evaluation(Record):
     right_at: float = 1.0
     system_prompt: str = ""
     template: str = "chat"
+    template_hash: str = ""
+    rope_theta: float | str = "auto"
     template_options: dict[str, object] = Field(default_factory=dict)
     stop: list[str] = Field(default_factory=list)
     environment: str = ""
@@ -65,6 +67,10 @@ class Evaluation(Record):
             if max(benchmark.right.values(), default=0) > self.samples:
                 raise ValueError(f"a problem of {name} has more right responses than samples")
         return self
+
+    def has_rope(self, theta: str | None) -> bool:
+        """Whether it was made with a run's own, as TOML."""
+        return self.rope_theta == "auto" or str(self.rope_theta) == theta
 
     @cached_property
     def metrics(self) -> dict[str, float]:

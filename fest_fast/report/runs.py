@@ -18,6 +18,7 @@ from ..redaction import without_home
 from ..run.folder import RunFolder
 from ..run.health import Health
 from ..run.migrations import stored_settings
+from ..run.prompts import hash_of_sources
 from .evaluations import Evaluation, read_evaluation
 from .files import Record, reading, records
 from .seeds import costs
@@ -158,13 +159,17 @@ def _read_run(number: int, name: str, folder: Path, axis: str) -> Run:
         raise InputError(f"{folder} has neither a run's metrics.jsonl nor an evaluation's results.json")
     begun = sorted(path for path in folder.glob("evals/[!.]*") if path.is_dir())
     finished = [path for path in begun if (path / "results.json").exists()]
-    evaluations = sorted(map(read_evaluation, finished), key=lambda evaluation: evaluation.step or 0)
     stored = stored_settings(recipe := folder / "recipe.toml")
     if "reward.function" in stored:
         stored["reward.function"] = portable(str(stored["reward.function"]))
     if checksum := RunFolder(folder).given_checksum():  # each seed has its own copy
         stored["model.path"] = f"in memory, with the checksum {checksum}"
     settings = {key: without_home(as_toml(value)) for key, value in stored.items()}
+    # Of one step's, the last stands for it.
+    evaluations = sorted(
+        map(read_evaluation, sorted(finished, key=lambda path: (path / "results.json").stat().st_mtime)),
+        key=lambda each: (each.step or 0, each.has_rope(settings.get("model.rope_theta"))),
+    )
     with reading(recipe):
         aside = {"seed", "out"} | RunFolder(folder).chosen_for_the_machine()
     shared = (
@@ -175,7 +180,8 @@ def _read_run(number: int, name: str, folder: Path, axis: str) -> Run:
         for row in records(folder / "metrics.jsonl", Step)
     }
     unfinished = [path.name for path in begun if path not in finished]
-    run = Run(number, name, folder, evaluations, settings, metrics, unfinished, True, frozenset(shared))
+    experiment = frozenset([*shared, ("rows", hash_of_sources(RunFolder(folder)))])  # a name may hide others
+    run = Run(number, name, folder, evaluations, settings, metrics, unfinished, True, experiment)
     if axis == "steps":
         return run
     if axis == "tokens" and any("tokens" not in row for row in metrics.values()):

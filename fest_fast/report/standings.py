@@ -75,7 +75,12 @@ class Standing:
         if any(each.share for each in self.readings.values()):
             yield "interpolated between evaluations"
         yield from dict.fromkeys(caveat for run in self.readings for caveat in run.cost_caveats)
+        for run, reading in self.readings.items():
+            if run.trained and not reading.before.has_rope(run.settings.get("model.rope_theta")):
+                yield f"{run.name} was evaluated with another rope_theta, {reading.before.rope_theta}"
         used = [each for reading in self.readings.values() for each in (reading.before, reading.after)]
+        if len({each.reward_code for each in used} - {""}) > 1:
+            yield "the reward's code differs among its evaluations"
         for key, what in {"ungraded": "grading", "environment_failed": "the environment"}.items():
             if any(getattr(benchmark, key) for each in used for benchmark in each.benchmarks.values()):
                 yield f"{what} failed for some responses, which count as wrong"

@@ -24,7 +24,7 @@ from ..errors import InputError, explaining, first_line
 from ..model.offload import on_host
 from ..model.sharding import local, sharded_like
 from .atomic import sync
-from .migrations import is_unsealed, open_unsealed
+from .migrations import BEFORE_THE_RECORD, is_unsealed, open_unsealed
 
 FORMAT = 2
 _MANIFEST = "checkpoint.json"
@@ -131,7 +131,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder} has format {about['format']}, from a later fest-fast than this one")
     if not is_whole:
         raise Damaged(f"{_MANIFEST} does not match its checksum")
-    return about
+    return BEFORE_THE_RECORD | about
 
 
 def require_whole(folder: Path, about: dict[str, Any]) -> None:

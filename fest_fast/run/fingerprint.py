@@ -41,7 +41,7 @@ def require_same_model(
     """In what both know: another release, of ours or of transformers, records other things."""
     if len({each["model"] for each in (manifest, fingerprint) if "model" in each}) > 1:
         raise InputError(f"{path} was trained from another model: the weights in model.path changed")
-    for key, before in manifest.get("config", {}).items():
+    for key, before in manifest["config"].items():
         now = fingerprint["config"].get(key, before)
         if (
             now != before

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, explaining
-from ..own_code import Named, each_name, module_files, portable
+from ..own_code import Named, each_name, has_object, module_files
 from ..recipe.files import checked, recipe_text, set_by_hand
-from ..recipe.schema import FREE, TO_SUIT_THE_MACHINE, Recipe
+from ..recipe.schema import TO_SUIT_THE_MACHINE, Recipe
 from ..recipe.values import as_toml
 from .atomic import append, discard, explaining_failure, tidy, write_text, writing
 from .lock import locked
@@ -25,6 +25,8 @@ from .migrations import first_day, stored_settings
 
 BEST_RECORD, CHECKSUM = "best.json", "checksum"
 _MODEL = re.compile(r"(final|best)(?:-(\d+))?")  # an earlier one has its step
+_OF_THE_TASK = ("reward.function", "rollout.environment", "rollout.tools")
+_objects_of: dict[Path, dict[str, Any]] = {}  # those of each run that this process has trained, by its folder
 
 
 class RunFolder:
@@ -42,7 +44,7 @@ class RunFolder:
         places = [path]
         if path.parent.name == "checkpoints" and path.name.isdecimal():
             places.append(path.parent.parent)
-        elif _MODEL.fullmatch(path.name):
+        elif cls(path.parent)._may_have_saved(path):
             places.append(path.parent)
         return next(
             (run for run in map(cls, places) if run._recipe.is_file() and run._metrics.is_file()), None
@@ -63,6 +65,9 @@ class RunFolder:
         top = self.path / os.path.relpath(path.resolve(), self.path.resolve()).partition("/")[0]
         parts = (self.base, self.prompts, self.checkpoints, self.evals, self._rollouts, self.stacks)
         return top in (*parts, self.given_model) or (top != self.path and bool(_MODEL.fullmatch(top.name)))
+
+    def replaces(self, path: Path) -> bool:
+        return any(path.resolve().is_relative_to(own.resolve()) for own in (self.best, self.checkpoints))
 
     def has_begun(self) -> bool:
         return bool(self._logged() or self.saved_steps())
@@ -93,7 +98,7 @@ class RunFolder:
 
     def require_no_code_of_its_own(self, inherited: dict[str, Any]) -> None:
         """A run may be someone else's, so its recipe is no reason to import what came with it."""
-        for key in ("method", "reward.function", "rollout.environment", "rollout.tools"):
+        for key in ("method", *_OF_THE_TASK):
             names = (name for name in each_name(inherited.get(key, "")) if not isinstance(name, Named))
             for file in chain.from_iterable(map(module_files, names)):
                 if any(place.resolve().is_relative_to(self.path.resolve()) for place in (file, file.parent)):
@@ -102,17 +107,35 @@ class RunFolder:
                         f"folder: read {file}, and pass --{key} yourself to run it"
                     )
 
+    def remember_objects(self, recipe: Recipe) -> None:
+        """A reward, an environment or tools that were given in memory: recipe.toml has only their names."""
+        given = {key: x for key, x in recipe.values().items() if key in _OF_THE_TASK and has_object(x)}
+        _objects_of[self.path.resolve()] = given
+
+    def objects(self) -> dict[str, Any]:
+        """Unless another process has since made another run here."""
+        known, stored = _objects_of.get(self.path.resolve(), {}), self.settings()
+        return {key: each for key, each in known.items() if each == stored.get(key)}
+
     def models(self) -> list[tuple[int, Path]]:
         """Those that it has saved, each with its step."""
         found = [(best["step"], self.best)] if (best := self.best_record()) else []
-        earlier = filter(None, (_MODEL.fullmatch(path.name) for path in sorted(self.path.glob("*-*"))))
-        found += [(int(name[2]), self.path / name[0]) for name in earlier]
+        earlier = filter(self._may_have_saved, sorted(self.path.glob("*-*")))
+        found += [(int(path.name.partition("-")[2]), path) for path in earlier]
         return [*found, (self.finished_steps(), self.final)] if self.final.exists() else found
 
     def best_record(self) -> dict[str, Any]:
         """The "step", "avg" and "suite" of best/. Empty if there is none."""
         with explaining(f"{self.best / BEST_RECORD} is damaged", remedy=f"move {self.best} away"):
             return dict(json.loads((self.best / BEST_RECORD).read_text())) if self.best.exists() else {}
+
+    def evaluations(self) -> dict[Path, int]:
+        """Each folder in evals/ that is of a step, by its settings or else by its name."""
+        steps: dict[Path, Any] = {path: path.name.partition("-")[0] for path in self.evals.glob("*")}
+        for path in steps:
+            with suppress(OSError, ValueError, TypeError, KeyError):
+                steps[path] = int(json.loads((path / "settings.json").read_bytes())["step"])
+        return {path: int(step) for path, step in steps.items() if str(step).isdecimal()}
 
     def rollout_files(self) -> dict[int, Path]:
         """By step."""
@@ -159,26 +182,6 @@ class RunFolder:
             and not Path(template).exists()
         )
 
-    def require_same_run(self, recipe: Recipe, moved: Collection[str]) -> None:
-        """`moved` are the paths whose content a checkpoint knows. A run with no step may change freely."""
-        if not self.has_begun():
-            return
-        now, kind = recipe.values(), "a finished" if self.final.exists() else "an unfinished"
-        # A key that came after the run began had its default's effect.
-        defaults = {key: value for key, value in Recipe().values().items() if value != "auto"}
-        for key, before in (defaults | self.settings()).items():
-            free = key in moved or key in FREE
-            if key == "model.path":
-                free = free or os.path.realpath(before) == os.path.realpath(now[key])
-            if key == "reward.function":
-                free = portable(before) == portable(now[key])
-            free = free or (key == "data.date" and not before)
-            if not free and as_toml(before) != as_toml(now.get(key)):
-                raise InputError(
-                    f"{self.path} holds {kind} run with {key} = {as_toml(before)}, not "
-                    f"{as_toml(now.get(key))}: restore that to resume it, or pass another --out"
-                )
-
     @contextmanager
     def locked(self, steps: int) -> Iterator[None]:
         with locked(self.path, "trainer"):
@@ -191,6 +194,9 @@ class RunFolder:
         `asked` is the recipe with each "auto" still in it.
         """
         by_hand = TO_SUIT_THE_MACHINE - {key for key, value in asked.values().items() if value == "auto"}
+        is_given = os.path.realpath(recipe.model.path) == os.path.realpath(self.given_model)
+        if self.given_checksum() and not (is_given or self.has_begun()):  # a start that failed left it
+            discard(self.given_model)
         if os.path.isdir(recipe.model.path):  # so that it is found from any folder
             recipe = recipe.changed({"model.path": os.path.abspath(recipe.model.path)})
         text = recipe_text(recipe, by_hand)
@@ -249,8 +255,7 @@ class RunFolder:
             return []
         # Before its first checkpoint a run may become another model's.
         last = done if done or self._recipe.read_bytes() == recipe.encode() else -1
-        evaluated = {path: path.name.partition("-")[0] for path in self.evals.glob("*")}
-        lost = [path for path, step in evaluated.items() if step.isdecimal() and int(step) > last]
+        lost = [path for path, step in self.evaluations().items() if step > last]
         lost += [path for step, path in self.models() if step > last]
         if self._logged() and not self.saved_steps():
             return [
@@ -260,6 +265,11 @@ class RunFolder:
         if lost:
             return [f"the models and scores of the steps that were lost are in {self.keep_aside(lost)}"]
         return []
+
+    def _may_have_saved(self, model: Path) -> bool:
+        """A number past its last step is not one of its own: it may be the date of a user's copy."""
+        name = _MODEL.fullmatch(model.name)
+        return name is not None and (not name[2] or int(name[2]) <= self.finished_steps())
 
     def _logged(self) -> dict[int, str]:
         """Whole lines, by step. A branch's begin after the step that it started from."""

@@ -21,6 +21,14 @@ from ..redaction import hub_name
 _BEFORE_THE_SETTING = {"data.keep_system_messages": False, "reward.special_tokens": False}
 # Runs from before this one were evaluated on every gold.
 EVALUATED_BEFORE_THE_SETTING = {"data.skip_answers": ()}
+# What checkpoints from before these records had.
+BEFORE_THE_RECORD = {
+    "config": {},
+    "demos": "",
+    "method_tensors": {},
+    "method_values": {},
+    "grad_vocab": [1.0, 1.0],
+}
 # The built-in graders of folders that do not record theirs.
 _UNRECORDED_GRADERS = {"math": "math-verify", "math-strict": "math-strict v1"}
 
@@ -30,6 +38,11 @@ def stored_settings(recipe: Path) -> dict[str, Any]:
     if isinstance(vllm := settings.get("rollout.vllm"), dict):
         vllm.pop("hf_token", None)
     return settings
+
+
+def about_prompts(about: dict[str, Any]) -> dict[str, Any]:
+    about["settings"]["data"].setdefault("weights", [])
+    return {"sizes": {}, "kept_out": []} | about
 
 
 def first_day(recipe: Path) -> str:
@@ -80,7 +93,11 @@ def is_unsealed(manifest: dict[str, Any]) -> bool:
 
 def evaluation_settings(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
     """One with no hash of its prompts is known by the settings that made them."""
-    return {"prompts": wanted.get("prompts")} | stored | {"grader": grader_of(stored)}
+    return (
+        {key: wanted.get(key) for key in ("prompts", "template_hash")}
+        | stored
+        | {"grader": grader_of(stored)}
+    )
 
 
 def with_its_evaluations(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from itertools import chain, islice
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..data.selection import Selection
 from ..errors import explaining
 from .atomic import writing
 from .folder import RunFolder
+from .migrations import about_prompts
 
 
 def keep_prompts(
@@ -29,15 +31,32 @@ def own_prompts(
     run: RunFolder, settings: dict[str, Any], held_out: set[str], for_a_branch: bool
 ) -> Selection | None:
     """If it chose them by these settings, without these problems. A resumed run may have kept more out."""
-    if not (run.has_begun() and run.prompts.exists()):
-        return None
-    with explaining(f"{run.prompts} is damaged", remedy="delete it to have it made again from the data"):
-        about = read_about(run.prompts)
-        kept_out = set(about["held_out"])
-        is_held_out = held_out == kept_out if for_a_branch else held_out <= kept_out
-        if not is_held_out or about["settings"] != json.loads(json.dumps(settings)):
+    with _reading(run):
+        if not (about := _about(run)) or about["settings"] != json.loads(json.dumps(settings)):
+            return None
+        if not (held_out == set(about["held_out"]) if for_a_branch else held_out <= set(about["held_out"])):
             return None
         prompts = read_prompts(run.prompts)
         problems = PromptTable(islice(prompts, about["problems"]))
-        known = {key: about[key] for key in ("summary", "fingerprint", "files")}
-        return Selection(problems, list(prompts), **known, sizes=about.get("sizes", {}))
+        known = {key: about[key] for key in ("summary", "fingerprint", "files", "sizes", "kept_out")}
+        return Selection(problems, list(prompts), **known)
+
+
+def kept_out_so_far(run: RunFolder) -> set[str]:
+    """What it has been evaluated on stays held out, whatever `eval.files` becomes."""
+    with _reading(run):
+        return set(_about(run).get("kept_out", ()))
+
+
+def hash_of_sources(run: RunFolder) -> str:
+    """Of its rows and its tokenizer. Empty if it has no copy of its prompts."""
+    with _reading(run):
+        return about["fingerprint"]["sources"] if (about := _about(run)) else ""
+
+
+def _about(run: RunFolder) -> dict[str, Any]:
+    return about_prompts(read_about(run.prompts)) if run.prompts.exists() and run.has_begun() else {}
+
+
+def _reading(run: RunFolder) -> AbstractContextManager[None]:
+    return explaining(f"{run.prompts} is damaged", remedy="delete it to have it made again from the data")

@@ -1,5 +1,6 @@
-"""Finds the checkpoint that a run goes on from, and loads it."""
+"""Resuming: the settings that must not change, and the checkpoint that a run goes on from."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,10 +12,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from ..errors import InputError, explaining
+from ..own_code import portable
+from ..recipe.schema import FREE, Recipe
+from ..recipe.values import as_toml
 from ..records import Saved, Stateful
 from . import checkpoint_files as files
 from .atomic import discard
-from .fingerprint import Fingerprint, require_same_data, require_same_model
+from .fingerprint import Fingerprint, movable_keys, require_same_data, require_same_model
 from .folder import RunFolder
 
 Reader = Callable[[Path, dict[str, torch.Tensor]], None]
@@ -26,6 +30,32 @@ def newest_manifest(folder: RunFolder) -> dict[str, Any]:
         with suppress(files.Damaged):
             return files.read_manifest(folder.checkpoint(step))
     return {}
+
+
+def require_same_run(recipe: Recipe) -> None:
+    """A run with no step may change freely."""
+    if not (run := RunFolder(recipe.out)).has_begun():
+        return
+    now, kind = recipe.values(), "a finished" if run.final.exists() else "an unfinished"
+    free = FREE.union(movable_keys(newest_manifest(run)))
+    # A key that came after the run began had its default's effect.
+    defaults = {key: value for key, value in Recipe().values().items() if value != "auto"}
+    for key, before in (defaults | run.settings()).items():
+        if key not in free and not _is_unchanged(key, before, now.get(key)):
+            raise InputError(
+                f"{run.path} holds {kind} run with {key} = {as_toml(before)}, not "
+                f"{as_toml(now.get(key))}: restore that to resume it, or pass another --out"
+            )
+
+
+def _is_unchanged(key: str, before: Any, now: Any) -> bool:
+    if key == "model.path":
+        return os.path.realpath(before) == os.path.realpath(now)
+    if key == "reward.function":
+        return portable(before) == portable(now)
+    if key in ("start_from", "data.template") and os.path.isabs(before) and not os.path.exists(before):
+        return os.path.isabs(now) and Path(before).name == Path(now).name  # it has moved
+    return as_toml(before) == as_toml(now) or (key == "data.date" and not before)
 
 
 def newest_whole(

@@ -5,6 +5,7 @@ import sys
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from ..data.selection import AllEvaluated, Selection, select
@@ -14,6 +15,7 @@ from ..evaluation.task import Task
 from ..methods.registry import find_method
 from ..model.loading import load_config
 from ..model.lora import require_targets
+from ..own_code import portable
 from ..plan.devices import Device, present, spare_host_memory
 from ..plan.memory import Memory
 from ..plan.shape import Shape
@@ -21,10 +23,10 @@ from ..recipe.schema import Recipe
 from ..run import migrations
 from ..run.base import base_of, keep_base, open_codec
 from ..run.branch import Branch
-from ..run.fingerprint import movable_keys, other_data
+from ..run.fingerprint import other_data
 from ..run.folder import RunFolder
-from ..run.prompts import keep_prompts, own_prompts
-from ..run.resume import newest_manifest
+from ..run.prompts import keep_prompts, kept_out_so_far, own_prompts
+from ..run.resume import newest_manifest, require_same_run
 from ..run.trackers import require_trackers
 from ..tools import load_tools
 from ..verifier.grader import grader_name
@@ -99,22 +101,14 @@ def read_inputs(asked: Recipe, ranks: Ranks, stack: ExitStack) -> Inputs:
     return Inputs(task, device, base, streams, held_out, is_kept, reward, has_changed, branch)
 
 
-def require_same_run(recipe: Recipe) -> None:
-    folder = RunFolder(recipe.out)
-    folder.require_same_run(recipe, movable_keys(newest_manifest(folder)))
-
-
 def _selected_by(task: Task) -> dict[str, Any]:
     """All that decides the prompts, but for the files' content and the run's own tokenizer."""
     recipe, method = task.recipe, find_method(task.recipe.method)
-    data = asdict(replace(recipe.data, problems="", demos=""))
     return {
-        "data": {
-            key: x for key, x in data.items() if x or key != "weights"
-        },  # a stored copy may lack that key
+        "data": asdict(replace(recipe.data, problems="", demos="", template=Path(recipe.data.template).name)),
         "template": task.codec.tokenizer.chat_template,
         "demos": [recipe.seed, recipe.rollout.max_tokens, recipe.rollout.stop],
-        "reward": [recipe.reward.function, recipe.reward.right_at, task.grader.reads_rows],
+        "reward": [portable(recipe.reward.function), recipe.reward.right_at, task.grader.reads_rows],
         "method": [method.uses_problems, method.uses_demos],
         **task.codec.turn_settings(),
     }
@@ -127,7 +121,8 @@ def _select(
     recipe, method = task.recipe, find_method(task.recipe.method)
     read = partial(select, recipe, task.codec, task.grader, method.uses_demos, method.uses_problems, own=own)
     try:
-        return read(task.suite.benchmarks() if task.suite else ()), task.held_out()
+        benchmarks = task.suite.benchmarks() if task.suite else ()
+        return read(benchmarks, kept_out=kept_out_so_far(folder)), task.held_out()
     except AllEvaluated:
         whole = migrations.with_its_evaluations(manifest, folder.settings, recipe.eval.files, read)
         if not whole:

@@ -30,8 +30,9 @@ from ..run.console import Console
 from ..run.fingerprint import config_record
 from ..run.folder import RunFolder
 from ..run.log import RunLog
+from ..run.resume import require_same_run
 from ..run.watchdog import watching
-from .inputs import Inputs, read_inputs, require_same_run
+from .inputs import Inputs, read_inputs
 from .learner import Learner
 from .state import TrainerState
 from .summary import disk_line, set_up_lines
@@ -71,6 +72,7 @@ def train(asked: Recipe, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> No
                 fits = f"a micro-batch of {learner.try_worst_case():,} tokens fits"
                 console.summarise(f"the fast parts match plain torch, and {fits}")
             console.summarise(*ranks.on_first(partial(inputs.write_to_folder, asked, done)))
+            folder.remember_objects(recipe)
             plan = partial(step_seconds, inputs.memory)
             log = opened(RunLog(recipe, ranks, learner.meter, console, codec, done, plan))
             checkpoints.rehearse()

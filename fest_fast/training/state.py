@@ -36,7 +36,7 @@ class TrainerState:
         if not (saved := self.learner.ranks.on_first(lambda: newest_whole(folder, now, recipe.steps, warn))):
             return 0, []
         is_changed = saved["data"] != now["data"]
-        has_other_demos = is_changed and now["demos"] not in (saved.get("demos"), NO_DEMOS)
+        has_other_demos = is_changed and now["demos"] not in (saved["demos"], NO_DEMOS)
         self._load(folder.checkpoint(saved["step"]), with_method=not has_other_demos)
         if is_changed:
             afresh = "; the method's state starts afresh, since the demos may be others"

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, Protocol, Self
 
 from ..errors import InputError
-from ..own_code import PLUS, Named, code_digest, each_name, portable
+from ..own_code import PLUS, Named, code_digest, each_name, is_findable, portable
 from ..recipe.schema import NO_REWARD, Recipe, RewardSettings
 from ..records import Dialogue, Gold, Response, Rollout, Verdict
 from ._built_in import BUILT_IN
@@ -59,7 +59,7 @@ class Grader:
                 for name, function in zip(names, functions, strict=True)
             ]
             self._close = stack.pop_all().close
-        self.code, self._right_at = "".join(map(code_digest, functions)), settings.right_at
+        self.code, self._right_at = "".join(map(code_digest, names)), settings.right_at
         self.is_own = settings.function not in BUILT_IN
         self._reads_as_math = any(name in ("math", "math-strict") for name in names)
         self._special_tokens = self.is_own and settings.special_tokens is not False
@@ -128,7 +128,7 @@ class Grader:
 def _function(name: str) -> str | Callable[..., Any]:
     if isinstance(name, Named):
         return name.value
-    if not (name.startswith("__main__:") or "<" in name):  # a worker can import it
+    if is_findable(name):
         return name
     try:
         return pkgutil.resolve_name(name)

@@ -1,25 +1,32 @@
 """No score outlives the weights or the reward that gave it."""
 
+import csv
 import json
+import re
+from functools import partial
 from pathlib import Path
 
 import pytest
 from peft import LoraConfig, get_peft_model
 
-from fest_fast import evaluate
+from fest_fast import RunError, evaluate, export, train
 from fest_fast.cli import main
-from tests.tiny import save_tiny, tiny_model
+from tests.rewards import coin
+from tests.tiny import TEMPLATE, save_tiny, tiny_model
 from tests.trainer.runs import interrupted, json_lines
+
+SHORT = {"engine": "transformers", "max_tokens": 5, "samples": 2}
 
 
 @pytest.fixture(autouse=True)
-def in_the_workshop(workshop, monkeypatch):
+def in_the_workshop(workshop, monkeypatch, request):
+    monkeypatch.syspath_prepend(request.config.rootpath)
     monkeypatch.chdir(workshop.folder)
 
 
-def responses(model, workshop, out=None):
+def responses(model, workshop):
     """Of each evaluation so far."""
-    evaluate(model, workshop.held_out, {"engine": "transformers", "max_tokens": 5, "samples": 2}, out=out)
+    evaluate(model, workshop.held_out, SHORT)
     return [[row["response"] for row in json_lines(x)] for x in Path().glob("evals/*/responses.jsonl")]
 
 
@@ -74,4 +81,93 @@ def test_a_score_of_the_old_reward_does_not_keep_its_model_the_best(workshop, ca
     best, earlier = read(run / "best/best.json"), read(run / "best-0/best.json")
     assert (best["step"], earlier["avg"]) == (2, 1) and best["avg"] < 1
     assert main(["report", str(run / "evals/1"), str(run / "evals/2")]) == 0
-    assert "the reward's code differs" in capsys.readouterr().out
+    assert "not comparable: the reward's code differs" in capsys.readouterr().out
+
+
+def test_rewards_of_one_name_in_two_folders_keep_their_own_scores(workshop, tiny_folder):
+    for value in "01":
+        Path(value).mkdir()
+        write_reward(value, f"{value}/reward")
+        evaluate(tiny_folder, workshop.held_out, SHORT, reward=f"{value}/reward.py:reward")
+    assert sorted(read(x)["mean"]["avg"] for x in Path().glob("evals/*/results.json")) == [0, 1]
+
+
+def test_a_reward_is_the_same_by_its_name_and_as_an_object(workshop, tiny_folder):
+    rewards = coin, "tests.rewards:coin"
+    first, second = (evaluate(tiny_folder, workshop.held_out, SHORT, reward=x) for x in rewards)
+    assert first["reward_code"] == second["reward_code"]
+
+
+class Game:
+    def __init__(self, row, reply):
+        self.reply = reply
+
+    def step(self, response):
+        return self.reply
+
+
+def test_an_environment_with_other_arguments_or_more_time_is_sampled_again(workshop, tiny_folder):
+    def replies(timeout=60, **arguments):
+        flags = SHORT | {"max_tokens": 60, "rollout.max_turns": 2, "rollout.timeout": timeout}
+        known = set(Path().glob("evals/*"))
+        evaluate(tiny_folder, workshop.held_out, flags, environment=partial(Game, **arguments))
+        (folder,) = set(Path().glob("evals/*")) - known
+        rows = json_lines(folder / "responses.jsonl")
+        return {said["content"] for row in rows for said in row["dialogue"] if said["role"] == "user"}
+
+    assert [replies(reply="1"), replies(reply="2"), replies(30, reply="2")] == [{"1"}, {"2"}, {"2"}]
+
+
+def test_a_run_that_failed_is_evaluated_by_its_own_reward_and_not_the_folders_last(workshop):
+    flags = {"out": "run", "steps": 1}
+    train(workshop.recipe, flags, reward=lambda response, answer: 1)
+    Path("run").rename("earlier")
+    with pytest.raises(RunError):
+        train(workshop.recipe, flags, reward=lambda response, answer: 0, callbacks=[lambda _: 1 / 0])
+    assert evaluate("run", workshop.held_out, SHORT)["mean"]["avg"] == 0
+
+
+def test_an_evaluation_of_any_name_belongs_to_its_step(workshop):
+    run = workshop.train("--steps 2 --checkpoint.every 1")
+    evaluate(run, workshop.held_out, SHORT | {"data.system_prompt": "so"}, out=run / "evals/mine")
+    assert 'system_prompt = "so"' in (export(run, "model") / "README.md").read_text()
+    interrupted(run, 1)
+    workshop.train("--steps 2")
+    assert (run / "abandoned-1/evals/mine").is_dir() and not (run / "evals/mine").exists()
+
+
+def test_the_report_takes_a_steps_newest_evaluation_with_the_runs_own_rope(workshop, capsys):
+    def reported():
+        assert main(["report", str(run), "--csv", "table.csv"]) == 0
+        row = next(csv.DictReader(Path("table.csv").read_text().splitlines()))
+        return pytest.approx(float(row["accuracy"]) / 100), row["notes"]
+
+    def score(flags):
+        return evaluate(run, workshop.held_out, SHORT | flags)["mean"]["avg"]
+
+    run = workshop.train("--steps 1")
+    assert (
+        score({"model.rope_theta": 0.01}),
+        "run was evaluated with another rope_theta, 0.01",
+    ) == reported()
+    for seed in (1, 2, 3):
+        assert (own := score({"seed": seed}), "") == reported()
+    assert score({"model.rope_theta": 0.02}) != own and (own, "") == reported()
+
+
+def test_templates_are_compared_by_their_text(workshop, tiny_folder, capsys):
+    for out, file, text in (("a", "1.jinja", ""), ("moved", "2.jinja", ""), ("edited", "1.jinja", " so")):
+        Path(file).write_text(TEMPLATE + text)
+        evaluate(tiny_folder, workshop.held_out, SHORT | {"data.template": file}, out=out)
+    assert main(["report", "a", "moved", "edited"]) == 0
+    assert re.findall(r"(\w+): not comparable", capsys.readouterr().out) == ["edited"]
+
+
+def test_runs_on_other_rows_in_memory_are_not_seeds_of_one_experiment(workshop):
+    rows = json_lines(workshop.folder / "data.jsonl")
+    for seed, problems in enumerate((rows, rows, rows[1:])):
+        train(workshop.recipe, {"out": f"s{seed}", "seed": seed, "steps": 1}, problems=problems, reward=coin)
+        evaluate(f"s{seed}", workshop.held_out, SHORT)
+    assert main(["report", "s0", "s1", "s2", "--csv", "table.csv"]) == 0
+    table = csv.DictReader(Path("table.csv").read_text().splitlines())
+    assert {(row["group"], row["seeds"]) for row in table} == {("s*", "2"), ("s2", "1")}

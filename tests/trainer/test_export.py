@@ -202,7 +202,7 @@ def test_the_card_has_the_method_settings_and_scores_and_keeps_text_as_text(work
         '["so so"]',
     ):
         assert expected in card.text
-    assert [line[:4] for line in card.text.splitlines() if "<script>" in line] == ["    "]
+    assert [line[:4] for line in card.text.splitlines() if "<script>" in line] == ["    "] * 2
     assert str(tmp_path) not in card.text
     assert AutoTokenizer.from_pretrained(out).chat_template == template.read_text()
 
