@@ -18,7 +18,7 @@ from .rows import MAX_ROW, TOO_LARGE, Rows, bad_row
 from .sources import BUILTIN, DATASET, DatasetName, locate
 from .table_rows import table_rows
 
-_GZIP, _PARQUET, _UTF16 = b"\x1f\x8b", b"PAR1", (b"\xff\xfe", b"\xfe\xff")
+_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _UNREAD_FORMATS = {
     b"PK\x03\x04": "a zip archive or a workbook: unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "a workbook: save it as CSV",
@@ -70,7 +70,7 @@ def _in_text(content: io.BufferedReader | gzip.GzipFile, name: str, headings: Se
     for signature, what in _UNREAD_FORMATS.items():
         if start.startswith(signature):
             raise InputError(f"{name} is {what}")
-    encoding = "utf-16" if start.startswith(_UTF16) else "utf-8-sig"
+    encoding = json.detect_encoding(start)
     opening = start.decode(encoding, "ignore").replace("\ufeff", "").lstrip()[:1]
     extension = Path(name.lower().removesuffix(".gz")).suffix
     if extension in (".csv", ".tsv"):
