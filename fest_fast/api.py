@@ -57,8 +57,10 @@ def train(
     with Ranks.joined() as ranks:
         with ranks.failing_together():
             given, file = _checked(flags), Path(os.path.expanduser(recipe))
-            if file.name == "recipe.toml" and RunFolder.holding(file.parent):
-                given.setdefault("out", str(file.parent))  # a copy's would name the original
+            if file.name == "recipe.toml" and (run := RunFolder.holding(file.parent)):
+                # In a copy, the file's own would name the original.
+                own_model = {"model.path": run.settings()["model.path"]} if model is None else {}
+                given = {"out": str(run.path)} | own_model | given
             if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
                 raise InputError("callbacks must be a list of functions")
             given |= {

@@ -7,8 +7,10 @@ import os
 import pkgutil
 import sys
 from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import partial
 from importlib.machinery import PathFinder
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -82,37 +84,55 @@ def module_files(name: str) -> list[Path]:
     return [*files, Path(file)] if (file := file_of(name)) else files  # "a.py" may be a module's name too
 
 
-def code_digest(name: str) -> str:
-    """Of its whole module; or where no name finds it, of its own lines and the values bound to it."""
-    source, code = b"", name.value if isinstance(name, Named) else None
-    with suppress(OSError, TypeError, LookupError, ValueError):
-        if code is None:
-            source = module_files(name)[-1].read_bytes()
-        elif is_findable(name) and not inspect.ismethod(code):
-            source = Path(inspect.getfile(sys.modules[code.__module__])).read_bytes()
-        else:
-            source = json.dumps(_contents(code), default=_lines_of, skipkeys=True).encode()
-    return hashlib.sha256(source).hexdigest()[:16] if source else ""
-
-
 def is_findable(name: str) -> bool:
     """Whether another process could import it."""
     return not (name.startswith("__main__:") or "<" in name)
 
 
+def code_digest(name: str) -> str:
+    """Of its whole module; or where no name finds it, of its own lines and the arguments that made it."""
+    source, code = b"", name.value if isinstance(name, Named) else None
+    with suppress(OSError, TypeError, LookupError, AttributeError, ValueError):
+        if not is_findable(name) or (code is not None and code is not _found(name)):
+            contents = _contents(code or _found(name))
+            source = json.dumps(contents, default=_within, skipkeys=True).encode()
+        else:
+            source = module_files(name)[-1].read_bytes()
+    return hashlib.sha256(source).hexdigest()[:16] if source else ""
+
+
+def _found(name: str) -> Any:
+    """Among the modules that are loaded."""
+    module, _, inner = name.partition(":")
+    with suppress(KeyError, AttributeError):
+        return attrgetter(inner)(sys.modules[module])
+    return None
+
+
 def _contents(code: Any) -> list[Any]:
+    """Without what an object notes as it runs, such as a count or a temporary folder."""
     if isinstance(code, partial):
         return [_contents(code.func), code.args, code.keywords]
     if inspect.isfunction(code):
-        return [code, code.__defaults__, inspect.getclosurevars(code).nonlocals]
-    owner = code.__self__ if inspect.ismethod(code) else code
-    members = inspect.getmembers_static(owner)  # a notebook's class has no source, but its methods have
-    return [[key, x] for key, x in members if inspect.isfunction(x) or not key.startswith("__")]
+        return [_lines(code.__code__), code.__defaults__, inspect.getclosurevars(code).nonlocals]
+    if inspect.ismethod(code):
+        return _contents(code.__self__)
+    if not inspect.isclass(code):
+        made_with = inspect.signature(type(code).__init__).parameters
+        return [_contents(type(code)), [getattr(code, name, None) for name in made_with]]
+    # A notebook's class has no source, but its methods have.
+    members = {name: getattr(x, "fget", x) for name, x in inspect.getmembers(code)}
+    return [_lines(code), [x if name.isupper() else _lines(x) for name, x in members.items()]]
 
 
-def _lines_of(value: Any) -> str:
-    """Anything else that JSON cannot hold counts by its type, since its state may differ in each process."""
-    with suppress(OSError):
-        if inspect.isfunction(value):
-            return inspect.getsource(value)
-    return type(value).__name__
+def _within(value: Any) -> Any:
+    """Most objects count by their type alone: a client's or a model's state differs in each process."""
+    if isinstance(value, partial) or (is_dataclass(value) and not inspect.isclass(value)):
+        return _contents(value)
+    return _lines(value) or type(value).__name__
+
+
+def _lines(code: Any) -> str:
+    with suppress(OSError, TypeError):
+        return inspect.getsource(code)
+    return ""

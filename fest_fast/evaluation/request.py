@@ -17,7 +17,7 @@ from ..distributed.ranks import Ranks
 from ..errors import InputError
 from ..methods.refusals import OF_TURNS, refuse_the_idle
 from ..model.loading import adapters_base, load_config, model_folders
-from ..own_code import locate_code
+from ..own_code import has_object, locate_code
 from ..recipe.schema import REWARD_KEYS, Recipe
 from ..rollout.engine import Engine
 from ..rollout.opening import open_engine
@@ -125,8 +125,9 @@ class Request:
         }
 
     def default_folder(self, about: dict[str, Any]) -> Path:
-        """The same for the same request, which is how it resumes. A reward counts by where its code is."""
-        request = digest(about | {"reward_code": self.recipe.reward.function})[:8]
+        """The same for the same request, which is how it resumes, even once a reward's file is mended."""
+        reward = self.recipe.reward.function
+        request = digest(about if has_object(reward) else about | {"reward_code": reward})[:8]
         if self.snapshot:
             return self.snapshot.run.evals / f"{about['step']}-{request}"
         return Path("evals") / f"{Path(about['model']).name}-{request}"

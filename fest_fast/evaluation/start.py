@@ -13,6 +13,7 @@ from ..plan.devices import explaining_lack_of_memory, present
 from ..recipe.schema import Recipe
 from ..rollout.loop import SamplingLoop
 from ..run.console import Console
+from ..run.folder import is_replaced_by_a_run
 from ..run.lock import locked
 from ..tools import load_tools
 from .evaluator import Evaluator
@@ -32,10 +33,11 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
             task = Task.of(asked, config, codec, device, stack, trains=False, named_parts=request.named_parts)
             recipe, suite = task.recipe, task.suite
             assert suite is not None
-            about, evaluator = request.about(recipe) | suite.about, Evaluator(task, suite)
+            evaluator = Evaluator(task, suite)
+            about = ranks.on_first(lambda: request.about(recipe) | suite.about)  # each may have its own tools
             path = Path(os.path.expanduser(out)) if out else request.default_folder(about)
-            if snapshot and snapshot.run.replaces(path):
-                raise InputError(f"the run deletes {path} when it saves a newer model: pass another --out")
+            if is_replaced_by_a_run(path):
+                raise InputError(f"a run deletes {path} when it saves a newer model: pass another --out")
             folder, notes = EvalFolder(path, about), []
             if ranks.first:
                 folder.require_same()

@@ -46,8 +46,10 @@ class Suite:
     about: dict[str, Any]  # all that the responses depend on, but for the weights
 
     @classmethod
-    def of(cls, problems: list[Problem], summary: list[str], recipe: Recipe, config: Any) -> "Suite":
-        """From a resolved recipe."""
+    def of(
+        cls, problems: list[Problem], summary: list[str], recipe: Recipe, config: Any, template: str = ""
+    ) -> "Suite":
+        """From a resolved recipe. `template` is the text of its own file, which may move or be edited."""
         settings, rollout = recipe.eval, recipe.rollout
         prompt = max(len(problem.prompt) for problem in problems)
         longest = prompt + settings.max_tokens
@@ -73,12 +75,14 @@ class Suite:
         )
         grader, asked = grader_name(recipe.reward.function), _asked(recipe)
         listed = [[p.benchmark, p.id, p.example.answer, *_row(p.example)] for p in problems]
+        scored_by = {"reward": name_in_a_suite(grader)} | ({"template": template} if template else {})
         about = {
             **asked,
             "grader": grader,
-            "suite": digest([asked | {"reward": name_in_a_suite(grader)}, sorted(listed)]),
+            "suite": digest([asked | scored_by, sorted(listed)]),
             "order": digest(listed),
             "prompts": digest([problem.prompt for problem in problems]),
+            **({"template_hash": digest(template)} if template else {}),
             "seed": recipe.seed,
         }
         return cls(problems, sampling, settings.top_p, longest, summary, about)

@@ -13,7 +13,7 @@ from ..plan.devices import Device
 from ..recipe.schema import NO_REWARD, Recipe
 from ..rollout.responder import Responder
 from ..verifier.grader import Grader, resolve_grading
-from .suite import Suite, digest, read_problems
+from .suite import Suite, read_problems
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,9 @@ class Task:
             recipe = resolve(asked, config, device)
         else:
             recipe = resolve_to_evaluate(asked, config, device, max(len(each.prompt) for each in problems))
-        suite = Suite.of(problems, summary, recipe, config) if problems else None
+        template = "" if recipe.data.template in ("chat", "none") else codec.tokenizer.chat_template
+        suite = Suite.of(problems, summary, recipe, config, template) if problems else None
         reward = recipe.reward
-        if suite and recipe.data.template not in ("chat", "none"):  # a file may move, or be edited
-            suite.about["template_hash"] = digest(codec.tokenizer.chat_template)
         if suite and grader.code:
             suite.about["reward_code"] = grader.code
         if suite and responder:

@@ -32,7 +32,7 @@ class Comparison:
         if ours.grader != theirs.grader:  # one name has had two graders, and one grader two names
             keys.insert(0, "reward" if ours.reward != theirs.reward else "grader")
         elif len({ours.reward_code, theirs.reward_code} - {""}) > 1:
-            return "the reward's code differs: `fest-fast eval` grades stored responses again"
+            return "the reward's code differs, so run `fest-fast eval` on both with one reward"
         if ours.template_hash and theirs.template_hash:
             keys[keys.index("template")] = "template_hash"
         pairs = ((key, getattr(ours, key), getattr(theirs, key)) for key in keys)

@@ -28,9 +28,11 @@ class SeedGroup:
 def seed_groups(runs: Sequence[Run]) -> list[SeedGroup]:
     """A seed that is run again is no new evidence, so it begins another group, as an evaluation does."""
     found, repeats = defaultdict[object, list[Run]](list), Counter[object]()
+    usual_rows = {run.experiment: run.rows for run in reversed(runs) if run.rows}
     for run in runs:
-        repeats[run.experiment, run.seed] += 1
-        found[run.experiment, repeats[run.experiment, run.seed]].append(run)
+        experiment = run.experiment, run.rows or usual_rows.get(run.experiment)
+        repeats[experiment, run.seed] += 1
+        found[experiment, repeats[experiment, run.seed]].append(run)
     patterns = [_pattern([run.name for run in members]) for members in found.values()]
     groups = []
     for name, members in zip(patterns, found.values(), strict=True):

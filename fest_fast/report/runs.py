@@ -42,6 +42,7 @@ class Run:
     unfinished_evaluations: list[str] = field(default_factory=list)
     trained: bool = False
     experiment: frozenset[tuple[str, str]] = frozenset()  # the settings that its other seeds share
+    rows: str = ""  # a hash of those that it trained on, if that is known
     costs: dict[int, float] | None = None  # by step, in tokens or hours; None if the cost is the step
     cost_caveats: list[str] = field(default_factory=list)
 
@@ -180,8 +181,8 @@ def _read_run(number: int, name: str, folder: Path, axis: str) -> Run:
         for row in records(folder / "metrics.jsonl", Step)
     }
     unfinished = [path.name for path in begun if path not in finished]
-    experiment = frozenset([*shared, ("rows", hash_of_sources(RunFolder(folder)))])  # a name may hide others
-    run = Run(number, name, folder, evaluations, settings, metrics, unfinished, True, experiment)
+    experiment, rows = frozenset(shared), hash_of_sources(RunFolder(folder))
+    run = Run(number, name, folder, evaluations, settings, metrics, unfinished, True, experiment, rows)
     if axis == "steps":
         return run
     if axis == "tokens" and any("tokens" not in row for row in metrics.values()):

@@ -66,9 +66,6 @@ class RunFolder:
         parts = (self.base, self.prompts, self.checkpoints, self.evals, self._rollouts, self.stacks)
         return top in (*parts, self.given_model) or (top != self.path and bool(_MODEL.fullmatch(top.name)))
 
-    def replaces(self, path: Path) -> bool:
-        return any(path.resolve().is_relative_to(own.resolve()) for own in (self.best, self.checkpoints))
-
     def has_begun(self) -> bool:
         return bool(self._logged() or self.saved_steps())
 
@@ -130,11 +127,13 @@ class RunFolder:
             return dict(json.loads((self.best / BEST_RECORD).read_text())) if self.best.exists() else {}
 
     def evaluations(self) -> dict[Path, int]:
-        """Each folder in evals/ that is of a step, by its settings or else by its name."""
+        """Each folder in evals/ that is of one of its steps, by its settings or else by its name."""
         steps: dict[Path, Any] = {path: path.name.partition("-")[0] for path in self.evals.glob("*")}
         for path in steps:
             with suppress(OSError, ValueError, TypeError, KeyError):
-                steps[path] = int(json.loads((path / "settings.json").read_bytes())["step"])
+                about = json.loads((path / "settings.json").read_bytes())
+                if Path(os.path.expanduser(about["model"])).resolve().is_relative_to(self.path.resolve()):
+                    steps[path] = int(about["step"])
         return {path: int(step) for path, step in steps.items() if str(step).isdecimal()}
 
     def rollout_files(self) -> dict[int, Path]:
@@ -277,6 +276,11 @@ class RunFolder:
         first = re.match(r'{"step": (\d+)', text)
         lines = (line for line in text.splitlines(keepends=True) if line.endswith("\n"))
         return dict(enumerate(lines, int(first[1]) if first else 1))
+
+
+def is_replaced_by_a_run(path: Path) -> bool:
+    places = (path.resolve(), *path.resolve().parents)
+    return any(x.name in ("best", "checkpoints") and RunFolder.holding(x.parent) for x in places)
 
 
 def _line(metrics: dict[str, Any]) -> str:

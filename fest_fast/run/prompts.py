@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Collection
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from itertools import chain, islice
 from typing import Any
 
 from ..data.prompt_table import NotJson, PromptTable, read_about, read_prompts, write_prompts
 from ..data.selection import Selection
-from ..errors import explaining
+from ..errors import InputError, explaining
 from .atomic import writing
 from .folder import RunFolder
 from .migrations import about_prompts
@@ -49,9 +49,10 @@ def kept_out_so_far(run: RunFolder) -> set[str]:
 
 
 def hash_of_sources(run: RunFolder) -> str:
-    """Of its rows and its tokenizer. Empty if it has no copy of its prompts."""
-    with _reading(run):
-        return about["fingerprint"]["sources"] if (about := _about(run)) else ""
+    """Of its rows and its tokenizer. Empty if it has no whole copy of its prompts."""
+    with suppress(InputError), _reading(run):
+        return _about(run)["fingerprint"]["sources"]
+    return ""
 
 
 def _about(run: RunFolder) -> dict[str, Any]:

@@ -54,7 +54,8 @@ def _is_unchanged(key: str, before: Any, now: Any) -> bool:
     if key == "reward.function":
         return portable(before) == portable(now)
     if key in ("start_from", "data.template") and os.path.isabs(before) and not os.path.exists(before):
-        return os.path.isabs(now) and Path(before).name == Path(now).name  # it has moved
+        named = slice(-3 if Path(before).name.isdecimal() else -1, None)  # a checkpoint, with its run
+        return os.path.isabs(now) and Path(before).parts[named] == Path(now).parts[named]  # it has moved
     return as_toml(before) == as_toml(now) or (key == "data.date" and not before)
 
 

@@ -3,7 +3,11 @@
 import csv
 import json
 import re
-from functools import partial
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import partial, wraps
 from pathlib import Path
 
 import pytest
@@ -98,9 +102,50 @@ def test_a_reward_is_the_same_by_its_name_and_as_an_object(workshop, tiny_folder
     assert first["reward_code"] == second["reward_code"]
 
 
+@dataclass(slots=True)
+class Scale:
+    value: int
+
+
+class Constant:
+    def __init__(self, value):
+        self.value, self.scratch = value, tempfile.mktemp()
+
+    def __call__(self, response, answer):
+        return self.value
+
+
+def wrapped(value):
+    return wraps(coin)(lambda response, answer: value)
+
+
+def scaled(value):
+    return partial(lambda response, answer, scale: scale.value, scale=Scale(value))
+
+
+@pytest.mark.parametrize("make", [Constant, wrapped, scaled])
+def test_a_reward_in_memory_is_known_by_what_it_was_made_with(workshop, tiny_folder, make):
+    for value in (0, 1, 0):
+        evaluate(tiny_folder, workshop.held_out, SHORT, reward=make(value))
+    assert sorted(read(x)["mean"]["avg"] for x in Path().glob("evals/*/results.json")) == [0, 1]
+
+
+def test_a_scripts_reward_is_unchanged_when_its_run_names_it(workshop, monkeypatch):
+    def reward(response, answer):
+        return len(response) % 2
+
+    reward.__module__, reward.__qualname__ = "__main__", "reward"
+    monkeypatch.setitem(vars(sys.modules["__main__"]), "reward", reward)
+    train(workshop.recipe, {"out": "run", "steps": 1}, reward=reward)
+    assert "reward_changed" not in train("run/recipe.toml", {"steps": 2}).metrics[-1]
+
+
 class Game:
+    made = 0
+
     def __init__(self, row, reply):
         self.reply = reply
+        Game.made += 1
 
     def step(self, response):
         return self.reply
@@ -116,6 +161,8 @@ def test_an_environment_with_other_arguments_or_more_time_is_sampled_again(works
         return {said["content"] for row in rows for said in row["dialogue"] if said["role"] == "user"}
 
     assert [replies(reply="1"), replies(reply="2"), replies(30, reply="2")] == [{"1"}, {"2"}, {"2"}]
+    with pytest.raises(ValueError, match="not enough values"):  # no new folder
+        replies(reply="2")
 
 
 def test_a_run_that_failed_is_evaluated_by_its_own_reward_and_not_the_folders_last(workshop):
@@ -130,7 +177,10 @@ def test_a_run_that_failed_is_evaluated_by_its_own_reward_and_not_the_folders_la
 def test_an_evaluation_of_any_name_belongs_to_its_step(workshop):
     run = workshop.train("--steps 2 --checkpoint.every 1")
     evaluate(run, workshop.held_out, SHORT | {"data.system_prompt": "so"}, out=run / "evals/mine")
-    assert 'system_prompt = "so"' in (export(run, "model") / "README.md").read_text()
+    shutil.copytree(run, "other")
+    evaluate("other", workshop.held_out, SHORT | {"data.system_prompt": "say"}, out=run / "evals/theirs")
+    card = (export(run, "model") / "README.md").read_text()
+    assert re.findall(r', system_prompt = "(\w+)"', card) == ["so"]
     interrupted(run, 1)
     workshop.train("--steps 2")
     assert (run / "abandoned-1/evals/mine").is_dir() and not (run / "evals/mine").exists()
@@ -161,6 +211,7 @@ def test_templates_are_compared_by_their_text(workshop, tiny_folder, capsys):
         evaluate(tiny_folder, workshop.held_out, SHORT | {"data.template": file}, out=out)
     assert main(["report", "a", "moved", "edited"]) == 0
     assert re.findall(r"(\w+): not comparable", capsys.readouterr().out) == ["edited"]
+    assert read(Path("a/results.json"))["suite"] == read(Path("moved/results.json"))["suite"]
 
 
 def test_runs_on_other_rows_in_memory_are_not_seeds_of_one_experiment(workshop):
@@ -168,6 +219,7 @@ def test_runs_on_other_rows_in_memory_are_not_seeds_of_one_experiment(workshop):
     for seed, problems in enumerate((rows, rows, rows[1:])):
         train(workshop.recipe, {"out": f"s{seed}", "seed": seed, "steps": 1}, problems=problems, reward=coin)
         evaluate(f"s{seed}", workshop.held_out, SHORT)
+    Path("s1/prompts.parquet").write_text("damaged")
     assert main(["report", "s0", "s1", "s2", "--csv", "table.csv"]) == 0
     table = csv.DictReader(Path("table.csv").read_text().splitlines())
     assert {(row["group"], row["seeds"]) for row in table} == {("s*", "2"), ("s2", "1")}

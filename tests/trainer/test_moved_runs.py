@@ -60,17 +60,19 @@ def test_a_users_dated_copy_is_no_step_and_no_evaluation_goes_where_the_run_dele
     workshop.train("--steps 2")
     assert [evaluate(model, workshop.held_out, SHORT)["step"] for model in (run, copy)] == [2, None]
     for place in ("best/test", "checkpoints/2/test"):
-        with pytest.raises(InputError, match="the run deletes"):
-            evaluate(run, workshop.held_out, SHORT, out=run / place)
+        with pytest.raises(InputError, match="a run deletes"):
+            evaluate(workshop.model, workshop.held_out, SHORT, out=run / place)
 
 
-def test_a_model_in_memory_that_never_trained_is_not_the_next_runs(workshop):
+def test_a_model_in_memory_moves_with_its_run_and_is_no_other_runs(workshop):
     Path("recipe.toml").write_text(Path("recipe.toml").read_text().replace("\npath =", "\n# path ="))
     given = {"model": tiny_model(initializer_range=1.0), "tokenizer": tiny_tokenizer()}
     with pytest.raises(InputError):
         train("recipe.toml", {"out": "run", "data.shots": 99}, **given)
     workshop.train("--steps 1 --model.path", workshop.model)
     assert steps(workshop.train("--steps 2")) == [1, 2]
+    train("recipe.toml", {"out": "given", "steps": 1}, **given).path.rename("moved")
+    assert steps(train("moved/recipe.toml", {"steps": 2}).path) == [1, 2]
 
 
 def test_results_name_neither_a_linked_home_nor_the_folders_above_a_benchmark(workshop, monkeypatch):
