@@ -18,9 +18,8 @@ ENGINE = {"engine": "transformers"}
 @pytest.mark.parametrize("flags", ["--model.rope_theta 50", "--model.lora_rank 2"])
 def test_a_checkpoint_and_an_unfinished_run_score_as_they_did_while_training(workshop, flags):
     data = workshop.held_out
-    run = workshop.train(
-        flags, f"--checkpoint.every 1 --checkpoint.keep 9 --eval.files {data} --eval.every 1"
-    )
+    kept = "--method grpo --checkpoint.every 1 --checkpoint.keep 9"
+    run = workshop.train(flags, kept, f"--eval.files {data} --eval.every 1")
     first = fest_fast.evaluate(run / "checkpoints/1", data, ENGINE)
     newest = fest_fast.evaluate(interrupted(run, 2), data, ENGINE)
     for step, results in enumerate([first, newest], 1):

@@ -16,6 +16,7 @@ from tests.tiny import EOS, WORDS, tiny_tokenizer
 from tests.trainer.runs import json_lines, launch
 
 FLAGS = "--samples 4 --max-tokens 6 --engine transformers --reward.function tests.rewards:coin"
+FLAGS += " --reward.workers 1"
 
 
 def write(path, numbers, **more):
@@ -97,7 +98,7 @@ def test_a_model_that_cannot_be_trained_is_evaluated_within_its_positions(tmp_pa
 
 
 def test_a_run_is_evaluated_with_its_own_settings_into_its_folder(workshop, tmp_path):
-    run = workshop.train("--steps 2 --data.system_prompt so")
+    run = workshop.train("--method grpo --steps 2 --data.system_prompt so")
     for model in (run, run / "final"):
         assert main(words(model, write(tmp_path / "a.jsonl", range(3)), "--engine transformers")) == 0
     (folder,) = (run / "evals").iterdir()
@@ -106,8 +107,8 @@ def test_a_run_is_evaluated_with_its_own_settings_into_its_folder(workshop, tmp_
 
 
 def test_a_model_from_before_an_extension_is_still_the_runs(workshop, tmp_path):
-    workshop.train("--steps 1")
-    run = workshop.train("--steps 2")
+    workshop.train("--method grpo --steps 1")
+    run = workshop.train("--method grpo --steps 2")
     assert main(words(run / "final-1", write(tmp_path / "a.jsonl", [1]), "--engine transformers")) == 0
     (folder,) = (run / "evals").iterdir()
     assert [results(folder)[key] for key in ("step", "reward")] == [1, "tests.rewards:coin"]
@@ -141,7 +142,7 @@ def test_bad_input_is_named_and_harms_no_earlier_evaluation(tiny_folder, tmp_pat
         return message
 
     file = write(tmp_path / "a.jsonl", range(3))
-    command = (tiny_folder, file, FLAGS, "--out out")
+    command = (tiny_folder, file, FLAGS, "--reward.function math --out out")
     assert main(words(*command)) == 0
     before = results(tmp_path / "out")
     assert "with samples = 4" in refusal(*command, "--samples 2")
@@ -160,26 +161,33 @@ def test_bad_input_is_named_and_harms_no_earlier_evaluation(tiny_folder, tmp_pat
 
 
 def test_a_benchmarks_name_stays_text_in_the_terminal(tiny_folder, tmp_path, capsys):
-    assert main(words(tiny_folder, write(tmp_path / "a.jsonl", [1], data_source="\x1b[2Jx"), FLAGS)) == 0
+    assert (
+        main(
+            words(
+                tiny_folder,
+                write(tmp_path / "a.jsonl", [1], data_source="\x1b[2Jx"),
+                FLAGS,
+                "--reward.function math",
+            )
+        )
+        == 0
+    )
     shown = capsys.readouterr().out
     assert "\x1b" not in shown and r"\x1b[2Jx" in shown
 
 
 def test_the_papers_benchmarks_have_1590_problems(tiny_folder, tmp_path, shared):
-    file = shared / "data/eval/six-benchmarks.parquet"
-    assert (
-        main(
-            words(
-                tiny_folder,
-                file,
-                "--samples 1 --max-tokens 1 --out out",
-                "--engine transformers --rollout.batch_size 16",
-            )
-        )
-        == 0
-    )
+    (tmp_path / "brief.jinja").write_text("say {{ messages | length }}")  # the model need not read them
+    flags = "--samples 1 --max-tokens 1 --engine transformers --data.template brief.jinja --out out"
+    assert main(words(tiny_folder, shared / "data/eval/six-benchmarks.parquet", flags)) == 0
     sizes = sorted(scores["problems"] for scores in results(tmp_path / "out")["benchmarks"].values())
     assert sizes == [30, 30, 83, 272, 500, 675]
+
+
+def test_no_problem_is_left_out_for_its_length(tiny_folder, tmp_path):
+    file = write(tmp_path / "a.jsonl", [1], problem="say " * 1500)
+    assert main(words(tiny_folder, file, "--samples 1 --max-tokens 1 --engine transformers --out out")) == 0
+    assert results(tmp_path / "out")["benchmarks"]["a"]["problems"] == 1
 
 
 def test_mmlu_pro_is_graded_by_letter(tiny_folder, tmp_path, shared, monkeypatch):
