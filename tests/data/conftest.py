@@ -1,10 +1,11 @@
 import json
+from functools import cache
 
 import pytest
 
-from fest_fast.recipe.schema import Recipe, RewardSettings
 from fest_fast.verifier import Verifier
-from fest_fast.verifier.grader import Grader, resolve_grading
+from tests.data.families import save_family
+from tests.trainer.conftest import tiny_folder  # noqa: F401
 
 
 @pytest.fixture
@@ -27,6 +28,6 @@ def verifier():
 
 
 @pytest.fixture(scope="session")
-def grader():
-    with Grader(resolve_grading(Recipe(reward=RewardSettings(workers=1))).reward) as opened:
-        yield opened
+def family_folder(tmp_path_factory):
+    """Gives a tiny model with a family's tokenizer."""
+    return cache(lambda family: save_family(tmp_path_factory.mktemp(family), family))

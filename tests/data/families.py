@@ -9,6 +9,7 @@ from transformers import PreTrainedTokenizerFast
 
 from fest_fast.data.tokens import Codec
 from fest_fast.recipe.schema import DataSettings
+from tests.tiny import tiny_model
 
 # Each family's stop tokens, the tokenizer's EOS first.
 STOPS = {
@@ -59,7 +60,20 @@ def times(a: int, b: int) -> int:
     return a * b
 
 
-def family_codec(family, tools=(), has_environment=False, stop=(), **data):
-    tokenizer, named = family_tokenizer(family), {tool.__name__: tool for tool in tools}
+def save_family(folder, family):
+    tokenizer = family_tokenizer(family)
     stop_ids = tokenizer.convert_tokens_to_ids(STOPS[family])
-    return Codec(tokenizer, stop_ids, DataSettings(**data), stop, named, has_environment)
+    for part in (tiny_model(vocab_size=len(tokenizer), eos_token_id=stop_ids), tokenizer):
+        part.save_pretrained(folder)
+    return folder
+
+
+def codec_of(tokenizer, stop_ids, tools=(), has_environment=False, stop=()):
+    """For what no command shows without a run for each case: the ids themselves."""
+    named = {tool.__name__: tool for tool in tools}
+    return Codec(tokenizer, stop_ids, DataSettings(), stop, named, has_environment)
+
+
+def family_codec(family, *rest, **named):
+    tokenizer = family_tokenizer(family)
+    return codec_of(tokenizer, tokenizer.convert_tokens_to_ids(STOPS[family]), *rest, **named)

@@ -1,11 +1,10 @@
 """No wrong answer is imitated, or taken for the gold."""
 
+import re
+
 import pytest
 
-from fest_fast import InputError
-from fest_fast.data.examples import read_source
-from tests.commands import passing, printed, rows_read
-from tests.data.reading import streams_of
+from tests.commands import one_step, passing, printed, refusal, rows_and_notes, rows_read, trained_on
 
 
 def demos_shown(path, *flags):
@@ -20,12 +19,12 @@ def rows_with(demos, gold="42"):
 @pytest.mark.parametrize(
     "mark", [{"correct": False}, {"is_correct": 0}, {"Correct": "FALSE"}, {"correct": True, "cut_off": True}]
 )
-def test_a_response_that_is_marked_is_no_demo_but_a_reference_beside_it_is(save, mark):
+def test_a_response_that_is_marked_is_no_demo_but_a_reference_beside_it_is(mark):
     row = {"problem": "p", "answer": 1, "response": "so it is one"}
-    reading = read_source(save([row | mark, row | {"correct": True}]))
-    assert [example.demo for example in reading.examples] == ["", "so it is one"]
-    assert reading.notes == ("passed over 1 demos that are marked wrong or cut off",)
-    assert read_source(save([row | mark | {"solution": "one it is"}])).examples[0].demo == "one it is"
+    rows, _, notes = rows_and_notes([row | mark, row | {"correct": True}])
+    assert [row["demo"] for row in rows] == ["", "so it is one"]
+    assert notes == ["passed over 1 demos that are marked wrong or cut off"]
+    assert rows_read([row | mark | {"solution": "one it is"}])[0]["demo"] == "one it is"
 
 
 def test_a_demo_is_passed_over_only_if_it_concludes_with_another_answer(save):
@@ -49,41 +48,36 @@ def test_a_demo_that_a_stop_string_would_cut_before_its_answer_is_passed_over(sa
     assert demos == [r"\boxed{42} END"] and "passed over 2 demos that rollout.stop would cut" in counts
 
 
-def test_training_draws_only_right_demos_and_says_when_they_are_too_few(save, grader):
+def test_training_draws_only_right_demos_and_says_when_they_are_too_few(save, tiny_folder, tmp_path):
     rows = [{"problem": f"say {n}", "answer": n, "response": rf"\boxed{{{n % 3}}}"} for n in range(9)]
-    changes = {"data.problems": save([*rows, rows[0] | {"correct": False}])}
+    data = "--data.problems", save([*rows, rows[0] | {"correct": False}])
     for shots in (3, "all"):
-        streams = streams_of(grader, changes | {"data.shots": shots})
-        assert sorted(prompt.answer for prompt in streams.demos.prompts) == ["0", "1", "2"]
-    assert (
-        len(streams.problems.prompts) == 10
-        and "6 whose final answer is wrong" in streams.selection.summary[1]
-    )
-    with pytest.raises(
-        InputError, match=r"only 3 demos; passed over 6 whose .*1 demos that are marked wrong"
-    ):
-        streams_of(grader, changes | {"data.shots": 4})
+        problems, demos, said = trained_on(tiny_folder, "fest-grpo", *data, "--data.shots", shots)
+        assert sorted(demo["answer"] for demo in demos) == ["0", "1", "2"]
+    assert len(problems) == 10 and "6 whose final answer is wrong" in said
+    line = refusal("train", "fest-grpo", *one_step(tiny_folder, tmp_path / "run"), *data, "--data.shots", 4)
+    assert re.search("only 3 demos; passed over 6 whose .*1 demos that are marked wrong", line)
 
 
 @pytest.mark.parametrize("cells", [{"correct": ["42", 42]}, {"label": 42}, {"reference_answer": "$42$"}])
-def test_a_gold_is_not_taken_from_a_solution_that_another_column_contradicts(save, cells):
+def test_a_gold_is_not_taken_from_a_solution_that_another_column_contradicts(cells):
     row, (name,) = (
         {"question": "What is 6 times 7?", "solution": r"Six sevens are \boxed{48}."} | cells,
         cells,
     )
-    with pytest.raises(InputError, match=f"row 1: the gold may be '42.*', in {name}, or '48', in solution"):
-        read_source(save([row | {"pred": "48"}]))
+    cause = f"row 1: the gold may be '42.*', in {name}, or '48', in solution"
+    assert re.search(cause, refusal("data", [row | {"pred": "48"}]))
     assert rows_read([row], "--data.answer_column", name)[0]["answer"].startswith("42")
     asked = row | {"answer": cells[name]}
     assert passing(asked, [r"\boxed{42}", r"\boxed{48}"]) == [r"\boxed{42}"]
-    assert read_source(save([row | {"solution": r"\boxed{42}"}])).examples[0].answer == "42"
+    assert rows_read([row | {"solution": r"\boxed{42}"}])[0]["answer"] == "42"
 
 
-def test_nor_from_one_that_is_marked_wrong(save):
+def test_nor_from_one_that_is_marked_wrong():
     rows = [{"problem": "p", "response": rf"\boxed{{{n}}}", "correct": n == 42} for n in (48, 42)]
-    assert [example.answer for example in read_source(save(rows)).examples] == ["42"]
+    assert [row["answer"] for row in rows_read(rows)] == ["42"]
 
 
-def test_a_column_of_right_answers_that_is_called_correct_marks_nothing(save):
+def test_a_column_of_right_answers_that_is_called_correct_marks_nothing():
     rows = [{"problem": "p", "solution": rf"So \boxed{{{n}}}", "correct": n} for n in range(3)]
-    assert [example.answer for example in read_source(save(rows)).examples] == ["0", "1", "2"]
+    assert [row["answer"] for row in rows_read(rows)] == ["0", "1", "2"]

@@ -4,22 +4,22 @@ import csv
 import gzip
 import io
 import json
+import re
 
 import pyarrow
 import pyarrow.parquet
 import pytest
 
 from fest_fast import InputError
-from fest_fast.data.examples import read_source
 from fest_fast.data.files import read_rows
-from tests.data.reading import example, examples_in
+from tests.commands import refusal, rows_and_notes, rows_read
 
 ROWS = [
     {"problem": 'é, or "e"; which?', "answer": "2", "demo": "First.\nSo 2"},
     {"problem": "b 😀", "answer": "1,250", "demo": None},
     {"problem": "c", "answer": None, "demo": None},
 ]
-READ = ([example('é, or "e"; which?', "2", "First.\nSo 2"), example("b 😀", "1250")], 1)
+READ = [ROWS[0], {"problem": "b 😀", "answer": "1250", "demo": ""}]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 COLUMNS = {name: [row[name] for row in ROWS] for name in ROWS[0]}
 
@@ -77,8 +77,8 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_the_same_rows_however_saved(save, name):
     content = FORMS[name] if isinstance(FORMS[name], bytes) else FORMS[name].encode()
-    assert examples_in(save(content, name)) == READ
-    assert examples_in(save(gzip.compress(content), name + ".gz")) == READ
+    plain, packed = save(content, name), save(gzip.compress(content), name + ".gz")
+    assert rows_and_notes(plain, packed)[:2] == (READ * 2, 2)
 
 
 @pytest.mark.parametrize("name", ["clean.jsonl", "pandas.jsonl", "array.json", "indented.json"])
@@ -105,8 +105,8 @@ def test_rows_are_numbered_by_the_line_that_they_start_on(save):
 )
 def test_verls_columns_survive_a_trip_through_csv(save, prompt):
     row = {"prompt": prompt, "reward_model": "{'ground_truth': '3', 'style': 'rule'}"}
-    (found,), _ = examples_in(save(table([row]), "verl.csv"))
-    assert (str(found.problem), found.answer) == ("system: s\n\nuser: it's \\pi", "3")
+    (found,) = rows_read(save(table([row]), "verl.csv"))
+    assert (found["problem"], found["answer"]) == ("system: s\n\nuser: it's \\pi", "3")
 
 
 HEADER = "problem,answer,demo\n"
@@ -151,20 +151,20 @@ BAD = [
 
 @pytest.mark.parametrize(("name", "content", "cause"), BAD, ids=[cause for _, _, cause in BAD])
 def test_a_bad_file_is_named_with_its_row(save, name, content, cause):
-    with pytest.raises(InputError, match=f"{name}.*{cause}"):
-        examples_in(save(content, name))
+    assert re.search(f"{name}.*{cause}", refusal("data", save(content, name)))
 
 
 def test_a_comma_is_a_list_where_semicolons_do_not_mean_decimal_commas(save):
-    examples, _ = examples_in(save("problem;answer\na;0.5\nb;2,5\n", "rows.csv"))
-    assert [x.answer for x in examples] == ["0.5", "2,5"]
-    assert examples_in(save("problem;answer;gold\na;;0.5\nb;2,5;\n", "rows.csv"))[0] == examples[1:]
+    rows = rows_read(save("problem;answer\na;0.5\nb;2,5\n", "rows.csv"))
+    assert [row["answer"] for row in rows] == ["0.5", "2,5"]
+    assert rows_read(save("problem;answer;gold\na;;0.5\nb;2,5;\n", "rows.csv")) == rows[1:]
 
 
 def test_a_spreadsheets_total_is_left_out_and_counted_but_a_problem_about_one_is_not(save):
-    reading = read_source(save("id,problem,answer\n1,Total of 2 and 3?,5\nGrand total:,,5\n", "rows.csv"))
-    assert reading.examples == [example("Total of 2 and 3?", "5")]
-    assert reading.notes == ("left out 1 rows of a spreadsheet's totals",)
+    path = save("id,problem,answer\n1,Total of 2 and 3?,5\nGrand total:,,5\n", "rows.csv")
+    rows, _, notes = rows_and_notes(path)
+    assert rows == [{"problem": "Total of 2 and 3?", "answer": "5", "demo": ""}]
+    assert notes == ["left out 1 rows of a spreadsheet's totals"]
 
 
 @pytest.mark.parametrize(
@@ -181,8 +181,7 @@ def test_an_endless_row_is_refused_without_reading_to_its_end(save, name, start,
     """A reader that got as far as the damage would report that instead."""
     mebibyte = gzip.compress(filler.encode() * (2**20 // len(filler)))
     bomb = gzip.compress(start.encode()) + mebibyte * 64 + b"damage"
-    with pytest.raises(InputError, match=cause):
-        examples_in(save(bomb, name + ".gz"))
+    assert re.search(cause, refusal("data", save(bomb, name + ".gz")))
 
 
 @pytest.mark.parametrize("write", [list, table, parquet])

@@ -1,7 +1,6 @@
 import pytest
 
-from tests.commands import passing, rows_read
-from tests.data.reading import read_in_memory
+from tests.commands import passing, rows_read, sections, trained_on
 
 # What a file has, what it is cleaned to, and a response's box that must be graded right.
 GOLDS = [
@@ -48,15 +47,26 @@ GOLDS = [
 ]
 
 
-def read(*golds):
-    """The cleaned answer and the demo of each row that is kept."""
-    reading = read_in_memory([{"problem": "p", "answer": gold} for gold in golds])
-    return [(example.answer, example.demo) for example in reading.examples]
+def rows_with(*golds):
+    return [{"problem": "p", "answer": gold} for gold in golds]
 
 
-@pytest.mark.parametrize(("raw", "clean", "box"), GOLDS)
-def test_a_cleaned_gold_accepts_the_right_answer_and_no_other(verifier, raw, clean, box):
-    assert read(raw, clean) == [(clean, "")] * 2
+def read(gold):
+    """The cleaned answer, and any demo."""
+    shown = sections(rows_with(gold))
+    return shown["Its answer"], shown.get("Its demo", "")
+
+
+def test_a_gold_is_cleaned_and_a_clean_one_stays(save, tiny_folder):
+    raw, clean, _ = zip(*GOLDS, strict=True)
+    path = save(rows_with(*raw, *clean))
+    problems, _, _ = trained_on(tiny_folder, "grpo", "--data.problems", path)
+    assert [problem["answer"] for problem in problems] == [*clean, *clean]
+    assert "Its demo" not in sections(path)
+
+
+@pytest.mark.parametrize(("clean", "box"), [each[1:] for each in GOLDS])
+def test_a_cleaned_gold_accepts_the_right_answer_and_no_other(verifier, clean, box):
     verdicts = verifier.check([rf"\boxed{{{box}}}", r"\boxed{77}"], [clean] * 2)
     assert [verdict.correct for verdict in verdicts] == [True, False]
 
@@ -65,7 +75,7 @@ def test_a_cleaned_gold_accepts_the_right_answer_and_no_other(verifier, raw, cle
     "text", ["Paris.", "two\n  lines", "0101", "0,125", r"\boxed{1", r"\begin{matrix}1\\[2pt]2\end{matrix}"]
 )
 def test_other_text_is_left_as_it_is(text):
-    assert read(text) == [(text, "")]
+    assert read(text) == (text, "")
 
 
 @pytest.mark.parametrize(
@@ -77,12 +87,12 @@ def test_other_text_is_left_as_it_is(text):
     ],
 )
 def test_an_answer_that_is_worked_out_is_also_a_solution(solution):
-    assert read(solution) == [("9", solution)]
+    assert read(solution) == ("9", solution)
 
 
 @pytest.mark.parametrize("blank", [None, float("nan"), " ", [], [None], "$$", r"\boxed{}", "####"])
 def test_blanks(blank):
-    assert read(blank, 1) == [("1", "")]
+    assert rows_read(rows_with(blank, 1)) == [{"problem": "p", "answer": "1", "demo": ""}]
 
 
 @pytest.mark.parametrize(

@@ -64,19 +64,27 @@ def asked(row, *flags):
     return read["problem"], read["answer"]
 
 
+def assert_graded_by_letter(rows):
+    graded, _ = printed("verify", [row | {"response": text} for row in rows for text in RIGHT + WRONG])
+    assert [row["response"] for row in graded if row["correct"]] == RIGHT * len(rows)
+
+
 @pytest.mark.parametrize("problem", LISTS)
 def test_options_in_the_problem_are_graded_by_letter(problem):
-    for gold in ("C", "(c)", "C. 7", r"$\textbf{(C) }7$", "The answer is C"):
-        row = {"problem": problem, "answer": gold}
-        assert asked(row)[0] == problem
-        assert passing(row, RIGHT + WRONG) == RIGHT
+    rows = [
+        {"problem": problem, "answer": x}
+        for x in ("C", "(c)", "C. 7", r"$\textbf{(C) }7$", "The answer is C")
+    ]
+    assert [row["problem"] for row in rows_read(rows)] == [problem] * 5
+    assert_graded_by_letter(rows)
 
 
-@pytest.mark.parametrize("problem", LISTS)
-def test_options_in_the_problem_and_in_a_column_are_listed_once(problem):
-    row = {"problem": problem, "answer": "C", "choices": [4, 6, 7, 9]}
-    assert asked(row) == (problem + "\n\nPut the letter of the right option in \\boxed{}.", "C")
-    assert passing(row, RIGHT + WRONG) == RIGHT
+def test_options_in_the_problem_and_in_a_column_are_listed_once():
+    rows = [{"problem": problem, "answer": "C", "choices": [4, 6, 7, 9]} for problem in LISTS]
+    assert [(row["problem"], row["answer"]) for row in rows_read(rows)] == [
+        (problem + "\n\nPut the letter of the right option in \\boxed{}.", "C") for problem in LISTS
+    ]
+    assert_graded_by_letter(rows)
 
 
 def test_other_options_than_the_problems_own_are_listed():
@@ -107,9 +115,9 @@ def test_a_gold_that_is_no_option_is_left_to_mathematics(problem, gold):
     assert (graded["correct"], graded["decided_by"]) == (False, "native")
 
 
-@pytest.mark.parametrize("gold", ["C. 7", "9 (pens)"])
-def test_a_reward_of_ones_own_gets_the_gold_as_written(gold):
-    assert asked({"problem": LISTS[0], "answer": gold}, "--reward.function", "tests.rewards:coin")[1] == gold
+def test_a_reward_of_ones_own_gets_the_gold_as_written():
+    rows = [{"problem": LISTS[0], "answer": gold, "demo": ""} for gold in ("C. 7", "9 (pens)")]
+    assert rows_read(rows, "--reward.function", "tests.rewards:coin") == rows
 
 
 @pytest.mark.parametrize("column", [{}, {"choices": {"A": "1", "B": "2", "C": "3", "D": "4"}}])

@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 
 from tests.commands import rows_read
-from tests.data.reading import examples_in
+from tests.data.reading import read_file
 
 # Rows, demos, and demos that pass. Most of OlympiadBench's solutions are proofs that state no answer.
 FILES = {
@@ -27,9 +27,9 @@ FILES = {
 
 @cache
 def read(shared, name):
-    examples, left_out = examples_in(str(shared / "data" / name))
-    assert left_out == 0
-    return examples
+    reading = read_file(shared / "data" / name)
+    assert reading.unanswered == 0
+    return reading.examples
 
 
 def words(example):
@@ -90,6 +90,6 @@ def test_a_table_made_from_a_published_file_gives_its_examples(shared, tmp_path,
         writer.writerows(rows)
     tabled, published = (
         [(str(e.problem).split(), e.answer, e.demo.strip(), e.choices) for e in examples]
-        for examples in (examples_in(str(tmp_path / "rows.csv"))[0], read(shared, f"eval/{name}.jsonl"))
+        for examples in (read_file(tmp_path / "rows.csv").examples, read(shared, f"eval/{name}.jsonl"))
     )
     assert tabled == published

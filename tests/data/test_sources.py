@@ -1,12 +1,12 @@
 """Names of sources, and the real `datasets` on folders and on its cache, offline."""
 
 import json
+import re
 
 import pytest
 
-from fest_fast import InputError
 from fest_fast.data.sources import locate, source_name
-from tests.data.reading import example, examples_in
+from tests.commands import refusal, rows_and_notes, rows_read
 
 CARD = """---
 configs:
@@ -16,7 +16,7 @@ configs:
   data_files: [{split: test, path: test.jsonl}]
 ---
 """
-TEST = [example("test 0", "0"), example("test 1", "1")]
+TEST = [{"problem": f"test {n}", "answer": n, "demo": ""} for n in "01"]
 
 
 @pytest.mark.parametrize(
@@ -50,23 +50,25 @@ def datasets(tmp_path, monkeypatch):
     for split in ("train", "test"):
         rows = (json.dumps({"question": f"{split} {n}", "answer": n}) + "\n" for n in range(2))
         (tmp_path / f"sums/{split}.jsonl").write_text("".join(rows))
-    return library
+    library.disable_progress_bars()  # which would come before the notes
+    yield library
+    library.enable_progress_bars()
 
 
 def test_a_config_and_a_split(datasets):
-    assert examples_in("hf:sums:main@test") == examples_in("hf:sums:small") == (TEST, 0)
-    assert examples_in("hf:sums:main@train[1:]")[0] == [example("train 1", "1")]
+    assert rows_and_notes("hf:sums:main@test", "hf:sums:small")[:2] == (TEST * 2, 0)
+    assert rows_read("hf:sums:main@train[1:]") == [{"problem": "train 1", "answer": "1", "demo": ""}]
 
 
 def test_a_hub_name_is_found_in_the_cache(datasets, tmp_path):
     datasets.load_dataset("sums", "main")
     (tmp_path / "cache/sums").rename(tmp_path / "cache/someone___sums")
-    assert examples_in("someone/sums:main@test")[0] == TEST
+    assert rows_read("someone/sums:main@test") == TEST
 
 
 def test_a_folder_from_save_to_disk(datasets):
     datasets.load_dataset("sums", "main").save_to_disk("saved")
-    assert examples_in("hf:saved@test")[0] == examples_in("hf:saved/test")[0] == TEST
+    assert rows_read("hf:saved@test") == rows_read("hf:saved/test") == TEST
 
 
 @pytest.mark.parametrize(
@@ -82,5 +84,4 @@ def test_a_folder_from_save_to_disk(datasets):
     ],
 )
 def test_a_name_that_gives_no_one_table(datasets, name, cause):
-    with pytest.raises(InputError, match=cause):
-        examples_in(name)
+    assert re.search(cause, refusal("data", name))

@@ -4,10 +4,9 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
-from fest_fast import InputError
-from fest_fast.data.conversations import Conversation
-from fest_fast.data.tokens import Codec
-from fest_fast.recipe.schema import DataSettings
+from fest_fast import InputError, evaluate
+from tests.data.families import codec_of
+from tests.data.reading import demo_trace
 
 
 def codec_for(*stop):
@@ -16,7 +15,7 @@ def codec_for(*stop):
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(initial_alphabet=alphabet, special_tokens=["<eos>", "<done>"])
     pieces.train_from_iterator(["3</a>. so"] * 9, trainer)
-    return Codec(PreTrainedTokenizerFast(tokenizer_object=pieces), [0], DataSettings(), stop)
+    return codec_of(PreTrainedTokenizerFast(tokenizer_object=pieces), [0], stop=stop)
 
 
 @pytest.mark.parametrize(
@@ -30,12 +29,12 @@ def codec_for(*stop):
 )
 def test_a_demo_ends_where_a_response_would(stop, demo, written, graded):
     codec = codec_for("never", stop)
-    ids = codec.demo_ids(Conversation.of("p"), demo)
+    ids = demo_trace(codec, {"problem": "p", "answer": 3, "demo": demo}).response
     assert codec.tokenizer.decode(ids) == written
     assert codec.response_text(ids, special_tokens=True) == graded
     assert [codec.stop_ids.ended(ids[: n + 1]) for n in range(len(ids))] == [False] * (len(ids) - 1) + [True]
 
 
-def test_an_empty_stop_string_is_refused():
-    with pytest.raises(InputError, match=r"rollout\.stop"):
-        codec_for("")
+def test_an_empty_stop_string_is_refused(tiny_folder):
+    with pytest.raises(InputError, match=r"rollout\.stop has an empty"):
+        evaluate(tiny_folder, {"rows": [{"problem": "p", "answer": 3}]}, {"rollout.stop": [""]})

@@ -1,18 +1,19 @@
 """The ids between a policy's turns, against real chat templates."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fest_fast import InputError
-from fest_fast.data.conversations import Conversation
-from fest_fast.data.tokens import Codec
-from fest_fast.recipe.schema import DataSettings
-from tests.data.families import STOPS, family_codec, times
+from tests.commands import refusal
+from tests.data.families import STOPS, codec_of, family_codec, times
+from tests.data.reading import demo_trace
 from tests.tiny import EOS, tiny_tokenizer
 
 NO_TOOLS = ["gemma3", "deepseek_r1_distill", "smollm2"]
 WITH_TOOLS = [family for family in STOPS if family not in NO_TOOLS]
+TIMES = "--rollout.tools", "tests.data.families:times"
+ROWS = [{"problem": "?", "answer": 1, "demo": "so 1"}]
 ASKED = {"role": "user", "content": "What is 13 times 4?"}
 CALL = {"id": "call00000", "type": "function", "function": {"name": "times", "arguments": {"a": 13, "b": 4}}}
 CALLED = {"role": "assistant", "content": "", "tool_calls": [CALL]}
@@ -49,7 +50,7 @@ def test_so_are_the_results_of_tools(family, count):
     assert (
         codec.decode(whole[: -len(between)]).rstrip().endswith(("</tool_call>", "4}", "4}}", "<tool_call|>"))
     )
-    assert "Multiplies two numbers" in codec.render(Conversation.of("?"))
+    assert "Multiplies two numbers" in codec.decode(demo_trace(codec, ROWS[0]).prompt)
 
 
 @pytest.mark.parametrize(
@@ -74,15 +75,15 @@ def test_a_message_stays_text(family):
 
 
 def test_so_it_does_where_the_vocabulary_itself_has_the_stop_token():
-    codec = Codec(tiny_tokenizer(), [EOS, 2], DataSettings(), has_environment=True)
+    codec = codec_of(tiny_tokenizer(), [EOS, 2], has_environment=True)
     ids = codec.between_turns([EOS], [{"role": "user", "content": "1 <end> </s> 2"}])
     assert codec.decode(ids, skip_special_tokens=True) == "user 1 2 bot" and EOS not in ids
 
 
 @pytest.mark.parametrize("family", NO_TOOLS)
-def test_a_template_with_no_place_for_tools_is_refused(family):
-    with pytest.raises(InputError, match=r"rollout\.tools cannot be used .*: data\.t"):
-        family_codec(family, [times])
+def test_a_template_with_no_place_for_tools_is_refused(family_folder, family):
+    line = refusal("data", ROWS, "--model", family_folder(family), *TIMES)
+    assert re.search(r"rollout\.tools cannot be used .*: data\.t", line)
 
 
 @pytest.mark.parametrize(
@@ -92,10 +93,9 @@ def test_a_template_with_no_place_for_tools_is_refused(family):
         ("{% if m.role != 'tool' %}{{ m }}{% endif %}", "leaves out a message of the role tool"),
     ],
 )
-def test_so_is_one_that_shows_the_tools_and_drops_their_use(body, cause):
-    tokenizer = tiny_tokenizer("{{ tools }}{% for m in messages %}" + body + "{% endfor %}")
-    with pytest.raises(InputError, match=cause):
-        Codec(tokenizer, [EOS], DataSettings(), tools={"times": times})
+def test_so_is_one_that_shows_the_tools_and_drops_their_use(save, tiny_folder, body, cause):
+    template = save("{{ tools }}{% for m in messages %}" + body + "{% endfor %}", "own.jinja")
+    assert cause in refusal("data", ROWS, "--model", tiny_folder, "--data.template", template, *TIMES)
 
 
 def test_threads_may_share_a_codec():

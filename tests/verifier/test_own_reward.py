@@ -16,10 +16,8 @@ import psutil
 import pytest
 
 from fest_fast import InputError
-from fest_fast.recipe.schema import DataSettings
 from fest_fast.verifier import Verifier
 from fest_fast.verifier._conventions import Attempt, convention_of
-from tests.data.reading import example, read_in_memory
 
 ROW = {
     "data_source": "sums",
@@ -126,20 +124,6 @@ def test_a_parameter_that_nothing_fills_is_refused_at_once():
 def test_a_result_that_is_no_reward_is_named(result, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         scored(lambda response, answer: result)
-
-
-def test_golds_and_rows_as_written():
-    rows = [
-        {"problem": "a", "target": 9, "reward_model": {"ground_truth": {"numbers": [4, 5]}}},
-        {"problem": "b", "answer": ["assert f(1, 2)", "assert g()"]},
-        {"problem": "c", "answer": "  indented", "Other Name": None},
-        {"problem": "d"},
-    ]
-    settings = DataSettings(clean_answers=False)
-    examples = read_in_memory(rows, settings, with_rows=True).examples
-    assert [pickle.loads(x.row) for x in examples] == rows
-    assert (json.loads(examples[0].answer), examples[3].answer) == ({"numbers": [4, 5]}, "")
-    assert read_in_memory(rows[2:], settings).examples == [example("c", "indented")]
 
 
 def test_right_at_decides_and_a_failure_is_never_right():

@@ -1,14 +1,16 @@
 """The default grader on the published files."""
 
+import gzip
+import json
+
 import pytest
 
 from bench.grader_accuracy import disagreements, hard_cases, on_a_set
 from bench.idle_policies import POLICIES
-from fest_fast.data.examples import problem_key, read_source
-from fest_fast.data.files import read_rows
 from fest_fast.recipe.schema import Recipe, RewardSettings
 from fest_fast.verifier import Verdict
 from fest_fast.verifier.grader import Grader, resolve_grading
+from tests.data.reading import read_file
 
 
 @pytest.fixture(scope="module")
@@ -33,15 +35,15 @@ def test_hard_cases(grader, shared):
     ],
 )
 def test_a_policy_that_solves_nothing_gets_no_more_than_the_commonest_gold(grader, shared, name):
-    examples = read_source(str(shared / f"data/eval/{name}.jsonl")).examples
-    figures = on_a_set(
-        grader, list({problem_key(x.problem): x for x in examples}.values()), with_policies=True
-    )
+    examples = read_file(shared / f"data/eval/{name}.jsonl").examples
+    distinct = {tuple(str(x.problem).split()): x for x in examples}
+    figures = on_a_set(grader, list(distinct.values()), with_policies=True)
     assert max(figures[kind] for kind in POLICIES) <= figures["its commonest gold"], figures
 
 
 def test_where_it_differs_from_math_verify_it_is_nearly_always_right(verifier, shared):
-    rows = [row for _, row in read_rows(shared / "verifier/responses.jsonl.gz")]
+    with gzip.open(shared / "verifier/responses.jsonl.gz") as file:
+        rows = list(map(json.loads, file))
     ours = verifier.check([row["response"] for row in rows], [row["answer"] for row in rows])
     assert sum(verdict.decided_by == "native" for verdict in ours) >= 0.99 * len(rows)
     theirs = [

@@ -2,12 +2,9 @@
 
 import pytest
 
-from fest_fast.data.tokens import Codec
-from fest_fast.methods import Rollout
-from fest_fast.recipe.schema import DataSettings, Recipe, RewardSettings
-from fest_fast.verifier.grader import Grader, resolve_grading
-from tests.data.reading import example
-from tests.tiny import EOS, tiny_tokenizer
+from fest_fast import evaluate
+from tests.evaluation.parrot import save_parrot
+from tests.tiny import tiny_tokenizer
 
 
 @pytest.mark.parametrize(
@@ -19,11 +16,11 @@ from tests.tiny import EOS, tiny_tokenizer
         ("say <think>", "3 </think> 7", True),
     ],
 )
-def test_only_what_follows_the_thinking_counts(prompt, response, correct):
+def test_only_what_follows_the_thinking_counts(tmp_path, prompt, response, correct):
     tokenizer = tiny_tokenizer()
     tokenizer.add_tokens(["<think>", "</think>"], special_tokens=True)
-    asked, said = (tokenizer(text, add_special_tokens=False)["input_ids"] for text in (prompt, response))
-    with Grader(resolve_grading(Recipe(reward=RewardSettings())).reward) as grader:
-        codec, rollout = Codec(tokenizer, [EOS], DataSettings()), Rollout(asked, [*said, EOS], cut_off=False)
-        (verdict,) = grader.grade_rollouts(codec, [example("", "7")], [rollout])
-    assert verdict.correct == correct
+    model = save_parrot(tmp_path / "model", tokenizer, response.split())
+    flags = {"engine": "transformers", "samples": 1, "data.template": "none"}
+    results = evaluate(model, {"sums": [{"problem": prompt, "answer": 7}]}, flags, out=tmp_path / "out")
+    assert results["benchmarks"]["sums"]["length"] == len(response.split()) + 1
+    assert results["mean"]["avg"] == correct

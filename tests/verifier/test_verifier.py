@@ -13,7 +13,7 @@ import pytest
 
 from fest_fast import InputError, RunError
 from fest_fast.verifier import Verifier
-from tests.data.reading import read_in_memory
+from tests.commands import rows_read
 
 OBEY = "tests.rewards:obey"
 
@@ -56,7 +56,7 @@ def test_without_the_extension_math_is_refused_and_a_users_function_works(monkey
             Verifier(function)
     with Verifier(OBEY) as verifier:
         assert verifier.check(["1"], [""])[0].correct
-    assert read_in_memory([{"problem": "p", "answer": "3", "solution": r"So \boxed{3}"}]).examples[0].demo
+    assert rows_read([{"problem": "p", "answer": "3", "solution": r"So \boxed{3}"}])[0]["demo"]
 
 
 @pytest.mark.parametrize(("function", "fallback"), [("math", "sympy"), ("math-verify", "math-verify")])
