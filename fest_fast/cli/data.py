@@ -17,7 +17,7 @@ from ..terminal import printable
 from ..tools import load_tools
 from ..verifier.grader import Grader, resolve_grading
 from .common import add_settings, given_settings
-from .data_report import measure, report
+from .data_report import measure, overlap, report
 
 _NOT_READ = ("data.problems", "data.weights", "data.demos", "data.shots")
 _KEYS = [key for key in SETTINGS if key.startswith("data.") and key not in _NOT_READ]
@@ -44,9 +44,9 @@ def run(options: Namespace) -> int:
         grader = cache(lambda: stack.enter_context(Grader(recipe.reward)))  # most files never need one
         with_rows = ":" in recipe.reward.function and grader().reads_rows
         read = partial(read_for, recipe, with_rows=with_rows)
-        reading = joined([read(path) for path in each_source(options.file)])
+        reading = joined(files := [read(path) for path in each_source(options.file)])
         require_named({", ".join(options.file): reading}, recipe.data, ["problem", "answer", "demo"])
-        evaluations = {name: read(name).examples for name in each_source(options.eval)}
+        overlaps = {name: overlap(files, read(name).examples) for name in each_source(options.eval)}
         measured = measure(reading, recipe, _codec(recipe) if options.model else None, grader)
         if options.json:
             for example in measured.examples:
@@ -57,7 +57,7 @@ def run(options: Namespace) -> int:
             return 0
         if isinstance(sys.stdout, io.TextIOWrapper):  # for a terminal that is not UTF-8
             sys.stdout.reconfigure(errors="backslashreplace")
-        for line in report(reading, measured, evaluations, grader):
+        for line in report(reading, measured, overlaps, grader):
             print(printable(line), flush=True)
     return 0
 

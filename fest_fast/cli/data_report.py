@@ -75,7 +75,7 @@ def measure(reading: Reading, recipe: Recipe, codec: Codec | None, grader: Calla
 
 
 def report(
-    reading: Reading, measured: Measured, evaluations: dict[str, list[Example]], grader: Callable[[], Grader]
+    reading: Reading, measured: Measured, overlaps: dict[str, str], grader: Callable[[], Grader]
 ) -> Iterator[str]:
     """Line by line, so that the slow part, which is last, holds up nothing."""
     examples, unit = measured.examples, "tokens" if measured.codec else "characters"
@@ -88,8 +88,8 @@ def report(
     yield from _section(f"Prompt lengths, in {unit}", _histogram(measured.prompt_lengths))
     yield from _section(f"Demo lengths, in {unit}", _histogram(measured.demo_lengths))
     yield from _section("Repeats", _repeats(examples))
-    for name, others in evaluations.items():
-        yield from _section(f"Overlap with {name}", _overlap(examples, others))
+    for name, line in overlaps.items():
+        yield from _section(f"Overlap with {name}", [line])
     worked = [e for e in examples if e.demo and measured.has_reward]
     yield from _section("Verifier", check_demos(worked, grader, measured.codec))
 
@@ -153,10 +153,10 @@ def _repeats(examples: list[Example]) -> list[str]:
     return lines
 
 
-def _overlap(examples: list[Example], others: list[Example]) -> list[str]:
+def overlap(files: list[Reading], others: list[Example]) -> str:
     theirs = {problem_key(example.problem) for example in others}
-    shared = set(map(problem_key, shared_problems(others, [examples])))
+    shared = set(map(problem_key, shared_problems(others, (file.examples for file in files))))
     such = (
         f", such as {quoted(min(shared))}: with it in eval.files, training leaves them out" if shared else ""
     )
-    return [f"{len(shared):,} of its {len(theirs):,} problems are also here{such}"]
+    return f"{len(shared):,} of its {len(theirs):,} problems are also here{such}"

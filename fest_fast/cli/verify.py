@@ -14,7 +14,7 @@ from ..data.conversations import Conversation
 from ..data.examples import Example, examples_in
 from ..data.files import read_rows
 from ..data.golds import read_gold, read_gold_as_written
-from ..data.rows import Row, bad_row, column_name
+from ..data.rows import Row, bad_row, column_name, problems_row
 from ..data.shapes import MARK
 from ..data.solutions import as_truth
 from ..data.table import Table
@@ -48,8 +48,9 @@ def run(options: Namespace) -> int:
                 gold = asked.get(place) or _bare_gold(row, grader, cleans=cleans is True)
             except InputError as error:
                 raise bad_row(options.file, number, error) from None
-            gold = replace(gold, row=pickle.dumps(row)) if grader.reads_rows else gold
-            prompt = _cell(row, "prompt", str) or str(gold.problem) or _cell(row, "problem", str)
+            gold = replace(gold, row=pickle.dumps(problems_row(row))) if grader.reads_rows else gold
+            prompt = _cell(row, "rendered_prompt", str) or _cell(row, "prompt", str)
+            prompt = prompt or str(gold.problem) or _cell(row, "problem", str)
             ids = [n for n in _cell(row, "response_ids", list) if type(n) is int]
             cut_off = _cell(row, "cut_off", bool)
             responses.append(Response(text, gold, prompt, ids, cut_off, stored_dialogue(row)))

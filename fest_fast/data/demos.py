@@ -8,6 +8,7 @@ from ..errors import InputError, RunError
 from ..labels import undressed
 from ..recipe.schema import Recipe
 from ..records import Dialogue, Response, Trace
+from ..redaction import without_message
 from ..verifier.answers import Case, commitments
 from ..verifier.grader import Grader
 from .conversations import Conversation, Transcript, turns_of
@@ -69,7 +70,8 @@ def demo_faults(
         for n, verdict in zip(doubted, verdicts, strict=True):
             earned_nothing = verdict.reward <= 0 and not verdict.reason
             is_wrong = not verdict.correct if examples[n].answer else earned_nothing
-            faults[n] = _WRONG if is_wrong else ""
+            cause = f"on which the reward failed ({without_message(verdict.reason)})"
+            faults[n] = (cause if verdict.failed else _WRONG) if is_wrong else ""
     return faults
 
 

@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..labels import option_key, split_label
 from ..notation import plain_notation
 from ..recipe.schema import NO_REWARD, DataSettings, Recipe, RolloutSettings
+from ..verifier.grader import has_built_in
 from .cells import is_missing
 from .conversations import Conversation, Transcript
 from .files import read_rows
@@ -75,9 +76,15 @@ def problem_key(problem: Conversation | str) -> str:
 
 
 def read_for(recipe: Recipe, source: str, with_rows: bool) -> Reading:
-    """A reward of one's own may ask the environment, and then needs no gold."""
-    with_rows = ":" in recipe.reward.function and (with_rows or bool(recipe.rollout.environment))
-    return read_source(source, recipe.data, with_rows or recipe.reward.function == NO_REWARD, recipe.rollout)
+    """A reward of one's own may ask the row or the environment. Only a built-in one then needs a gold."""
+    reward = recipe.reward.function
+    with_rows = ":" in reward and (with_rows or bool(recipe.rollout.environment))
+    reading = read_source(source, recipe.data, with_rows or reward == NO_REWARD, recipe.rollout)
+    if not has_built_in(reward):
+        return reading
+    if not (kept := [example for example in reading.examples if example.answer]):
+        raise InputError(f"{source}: no row has a gold answer, which {reward} needs; set data.answer_column")
+    return replace(reading, examples=kept, unanswered=reading.unanswered + len(reading.examples) - len(kept))
 
 
 def read_source(

@@ -12,6 +12,11 @@ MAX_ROW = 16 * 2**20  # characters of a text file, bytes of parquet: about four 
 TOO_LARGE = f"the row is over the limit of {MAX_ROW // 2**20} MiB"
 
 
+def problems_row(cells: Row) -> Row:
+    """For a reward or an environment. An evaluation's line holds the row that its problem came from."""
+    return cells["problem_row"] if isinstance(cells.get("problem_row"), dict) else dict(cells)
+
+
 def bad_row(name: str, number: int, cause: object) -> InputError:
     return InputError(f"{name}, row {number}: {cause}")
 

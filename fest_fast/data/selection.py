@@ -123,6 +123,8 @@ def select(
     if uses_demos:
         reading = readings[_shown(data.demos)]
         demos, passed_over = _draw_shots(reading, recipe, codec, grader, evaluated)
+        distinct = len({tuple(demo.ids) for demo in demos})
+        summary += [f"the demos are of only {distinct:,} different prompts"] * (distinct < len(demos))
         summary.append(
             f"{len(demos):,} demos from {_shown(data.demos)}; left out {reading.unanswered:,} rows with "
             f"no answer and passed over {_counts(passed_over)}"

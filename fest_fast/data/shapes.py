@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..errors import InputError
 from ..recipe.schema import DataSettings
 from .cells import DIALOGUES
-from .rows import column_name
+from .rows import Row, column_name
 
 _OTHER_PROBLEMS = ["query", "instruction", "input", "problem_statement", "question_text"]
 _OTHER_ANSWERS = ["final_answer", "ground_truth", "gold", "gold_answer", "expected_answer", "correct_answer"]
@@ -56,6 +56,10 @@ def names_by_part(settings: DataSettings) -> dict[str, Names]:
         names[part] = Names(named, [[name for name in rank if name not in taken] for rank in usual])
         taken |= set(named) - set(DIALOGUES)
     return names
+
+
+def is_formatted(row: Row, problem_format: str) -> bool:
+    return all(text.strip() in str(row.get("problem")) for text in PLACE.split(problem_format)[::2])
 
 
 def columns_in(problem_format: str) -> list[str]:

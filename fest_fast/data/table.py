@@ -12,8 +12,18 @@ from ..escapes import as_typed
 from ..recipe.schema import DataSettings, RolloutSettings
 from .cells import AnsweredBy, is_missing, table_cell, written_list
 from .options import gather_options
-from .rows import Row, bad_row, column_name
-from .shapes import AFTER, BEFORE, MARK, MUST_AGREE, OTHER_GOLD, SYSTEM, columns_in, names_by_part
+from .rows import Row, bad_row, column_name, problems_row
+from .shapes import (
+    AFTER,
+    BEFORE,
+    MARK,
+    MUST_AGREE,
+    OTHER_GOLD,
+    SYSTEM,
+    columns_in,
+    is_formatted,
+    names_by_part,
+)
 from .table_rows import TableRow
 
 T = TypeVar("T")
@@ -59,12 +69,15 @@ class Table:
         gather_options(row)
         if {"dialogue", "response_mask"} <= row.keys():  # an evaluation's, whose response is one turn of that
             row["response"] = row.pop("dialogue")
+        if "problem_id" in row and "decided_by" in row and is_formatted(row, self.settings.problem_format):
+            self.in_format = []  # the evaluation that wrote it has done that
         _keep_right_traces(row, self.names["demo"].named)
         if len(self.rows) < _FIRST_ROWS:
             self.first_rows.append(row)
         self.rows.append({key: as_typed(cell) for key, cell in row.items() if self._keeps(key)})
         self.numbers.append(number)
-        self.whole.append(pickle.dumps(dict(cells)) if self.with_rows or self._has_environment else b"")
+        keeps_whole = self.with_rows or self._has_environment
+        self.whole.append(pickle.dumps(problems_row(cells)) if keeps_whole else b"")
         self.separator = cells.separator if isinstance(cells, TableRow) else ""
         self._kept.update(row)
 

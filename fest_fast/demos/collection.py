@@ -14,6 +14,9 @@ from ..verifier.grader import Grader
 from .journal import Entry, Journal
 from .problems import Problems
 
+_UNGRADED = "not graded"
+_ERRORS_IN_A_ROW = 5  # of the reward; fewer may be their responses' fault
+
 
 class Collection:
     def __init__(
@@ -29,10 +32,13 @@ class Collection:
         self.examples, self.journal, self.grader, self.recipe = problems.examples, journal, grader, recipe
         self._row, self._codec, self._options, self.console = problems.row, codec, options, Console(True)
         self.limit, self.responses = options.max_attempts or 10 * options.count, journal.entries["response"]
+        self._errors: list[str] = []  # of the reward, since its last verdict
+        self._warn = cache(lambda text: self.console.say(f"warning: {text}"))
+        journal.withdraw([entry for entry in journal.entries["demo"] if self._is_no_longer_a_demo(entry)])
         self._done = {entry["problem"] for entry in journal.entries["demo"]}
         self._solved = {entry["problem"]: entry["solved"] for entry in journal.entries["screening"]}
         self._tried, self._faults = Counter(entry["problem"] for entry in self.responses), Counter[str]()
-        self.waiting, self._warn = deque[str](), cache(lambda text: self.console.say(f"warning: {text}"))
+        self.waiting = deque[str]()
         self.console.say(*journal.summary, *problems.summary)
         self._bar = progress_bar(len(self._done), options.count, "demos")
 
@@ -45,6 +51,7 @@ class Collection:
         for entry in self.responses:
             if entry["problem"] in self.examples:
                 self.judge(entry)
+        self._errors.clear()
         left = (x for x in self.examples if x not in self._done and self._tried[x] < self._options.tries)
         self.waiting = deque(x for x in left if not self._solved.get(x, self._options.unsolved_by))
 
@@ -61,8 +68,13 @@ class Collection:
 
     def take(self, most: int) -> list[str]:
         most = min(most, len(self.waiting), self.limit - self._tried.total())
+        most *= len(self._errors) < _ERRORS_IN_A_ROW
         self._tried.update(taken := [self.waiting.popleft() for _ in range(most)])
         return taken
+
+    def require_a_working_reward(self) -> None:
+        if len(self._errors) >= _ERRORS_IN_A_ROW:
+            raise RunError(f"mend the reward, and the same command resumes: {self._errors[-1]}")
 
     def give_up(self, problem: str, cause: str) -> None:
         """Until the next command. It does not count as an attempt."""
@@ -97,6 +109,14 @@ class Collection:
             f"{self._spent()}; passed over {faults}", f"{len(self._done):,} demos are in {self.journal.out}"
         )
 
+    def _is_no_longer_a_demo(self, entry: Entry) -> bool:
+        """The reward's code or the limit may have changed."""
+        problem = entry["problem"]
+        return problem in self.examples and self._fault(problem, entry["row"]["demo"], 0) not in (
+            "",
+            _UNGRADED,
+        )
+
     def _fault(self, problem: str, text: str, tokens: int) -> str:
         example, codec, limit = self.examples[problem], self._codec, self.recipe.rollout.max_tokens
         ids = codec.demo_ids(example.problem, text) if codec else []
@@ -106,9 +126,10 @@ class Collection:
             return "with no answer"
         prompt = codec.render(example.problem) if codec else str(example.problem)
         (verdict,) = self.grader.grade([Response(text, example, prompt, ids)])
+        self._errors = [*self._errors, verdict.reason] if verdict.decided_by == "error" else []
         if verdict.failed:
             self._warn(f"grading failed: {verdict.reason}")
-        return "not graded" if verdict.failed else "" if verdict.correct else "wrong"
+        return _UNGRADED if verdict.failed else "" if verdict.correct else "wrong"
 
     def _spent(self) -> str:
         read, written = (sum(x[key] for x in self.responses) for key in ("prompt_tokens", "tokens"))

@@ -1,10 +1,11 @@
-"""The file of demos, and the journal beside it from which a killed command goes on. Both only grow."""
+"""The file of demos, and the journal beside it from which a killed command goes on."""
 
 import json
 import os
 import threading
 from collections import defaultdict
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..errors import InputError, explaining
 from ..run.atomic import append, write_text
 from ..run.lock import locked
 
-_DIGESTS = ("problems", "weights")
+_DIGESTS = ("problems", "weights", "screening")
 Entry = dict[str, Any]  # its kind is the teacher's "response", a "demo", or the student's "screening"
 
 
@@ -20,7 +21,7 @@ class Journal:
     def __init__(self, out: Path, about: dict[str, Any], stack: ExitStack) -> None:
         """`about` is all that must stay the same for the demos to be of one kind."""
         self.out, self.folder = out, out.parent / f"{out.name}.attempts"
-        self._file, self._lock = self.folder / "journal.jsonl", threading.Lock()
+        self._file, self._lock, self._about = self.folder / "journal.jsonl", threading.Lock(), about
         self.entries: dict[str, list[Entry]] = defaultdict(list)  # by kind
         self.summary = [f"{about['teacher']} teaches, into {out}; reward: {about['reward.function']}"]
         foreign = InputError(f"{out} holds what this command did not write: pass another --out")
@@ -46,6 +47,17 @@ class Journal:
         else:
             write_text(self._file, _line(about).decode())
         append(out, due[len(written) :])
+
+    def withdraw(self, demos: list[Entry]) -> None:
+        """Their responses stay. The file is emptied first, so that a kill leaves a start of what is due."""
+        if demos:
+            self.entries["demo"] = [entry for entry in self.entries["demo"] if entry not in demos]
+            os.truncate(self.out, 0)
+            write_text(
+                self._file, b"".join(map(_line, [self._about, *chain(*self.entries.values())])).decode()
+            )
+            append(self.out, b"".join(_line(entry["row"]) for entry in self.entries["demo"]))
+            self.summary.append(f"took out {len(demos):,} demos that are now wrong or too long")
 
     def add(self, kind: str, problem: str, **cells: Any) -> Entry:
         """From any thread. It is on the disk when this returns."""

@@ -59,15 +59,18 @@ def make_demos(options: Namespace, flags: dict[str, Any]) -> None:
         problems = read_problems(options.files, recipe, grader, codec)
         about = teacher.about | {"problems": problems.digest} | {key: values[key] for key in shared[:2]}
         about["unsolved_by"] = options.unsolved_by and local[0].about["teacher"]
+        about["screening"] = options.unsolved_by and [local[0].about["weights"], recipe.eval.samples]
         journal = Journal(Path(os.path.expanduser(options.out)), about, stack)
         work = stack.enter_context(closing(Collection(problems, journal, grader, codec, recipe, options)))
         work.resume()
         while work.needed and len(work.responses) < work.limit and (work.waiting or work.unscreened()):
             (teacher.teach if work.waiting else local[0].screen)(work)
+            work.require_a_working_reward()
         if work.needed:
             cause = f"stopped at the limit of {work.limit:,} attempts: a higher --max-attempts goes on"
             if len(work.responses) < work.limit:
-                cause = "no problem is left to ask: a higher --tries goes on with the failed ones"
+                more = "a higher --tries" + " and --temperature" * (flags.get("eval.temperature") == 0)
+                cause = f"no problem is left to ask: {more} goes on with the failed ones"
             raise RunError(f"{work.needed:,} demos are missing; {cause}")
 
 

@@ -21,7 +21,7 @@ from .scores import as_metrics, grading_warnings, headline
 from .suite import how_computed
 from .task import Task
 
-_OF_A_CONTEST = {"suite", "reward_code"}  # scores that differ in one cannot be compared
+_OF_A_CONTEST = {"suite", "reward_code", "tool_code"}  # scores that differ in one cannot be compared
 
 
 @dataclass(frozen=True)

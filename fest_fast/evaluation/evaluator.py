@@ -1,9 +1,12 @@
 """Samples and grades a suite, a piece at a time, into a folder."""
 
+import json
+import pickle
 from functools import partial
 from itertools import chain
 from typing import Any
 
+from ..data.tokens import Codec
 from ..distributed.signals import Stop
 from ..errors import InputError, RunError
 from ..records import Rollout, Verdict, stored_dialogue
@@ -60,7 +63,7 @@ class Evaluator:
         groups = loop.sample(requests, seed, self.suite.sampling, self.suite.top_p)
         each = list(zip(problems, groups, strict=True))
         verdicts = self._grade([problem for problem, group in each for _ in group], list(chain(*groups)))
-        return [[_row(problem, *x) for x in enumerate(group)] for problem, group in each], verdicts
+        return [_rows(problem, group, self._codec) for problem, group in each], verdicts
 
     def grade_stored(self, folder: EvalFolder, beside: bool = False) -> list[str]:
         """As `EvalFolder.grade_again`. Verdicts that needed an environment stand, since none is stored."""
@@ -82,11 +85,18 @@ class Evaluator:
         return verdicts
 
 
-def _row(problem: Problem, sample: int, rollout: Rollout) -> dict[str, Any]:
-    example = problem.example
-    row = {"benchmark": problem.benchmark, "problem_id": problem.id, "sample": sample}
-    row |= example.problem.cells() | {"answer": example.full_answer or example.answer}
-    row |= {"tokens": rollout.token_count, "cut_off": rollout.cut_off, "response_ids": rollout.response}
+def _rows(problem: Problem, group: list[Rollout], codec: Codec) -> Rows:
+    """With all that a reward may be told, so that the file can be graded or trained on by itself."""
+    example, place = problem.example, {"benchmark": problem.benchmark, "problem_id": problem.id}
+    asked = example.problem.cells() | {"answer": example.full_answer or example.answer}
+    asked["rendered_prompt"] = codec.decode(problem.prompt)
+    if example.row:
+        asked["problem_row"] = json.loads(json.dumps(pickle.loads(example.row), default=str))
+    return [place | {"sample": n} | asked | _sampled_cells(rollout) for n, rollout in enumerate(group)]
+
+
+def _sampled_cells(rollout: Rollout) -> dict[str, Any]:
+    row = {"tokens": rollout.token_count, "cut_off": rollout.cut_off, "response_ids": rollout.response}
     if rollout.dialogue:  # a row's "messages" are its prompt's
         row |= {"response_mask": list(rollout.response_mask), "dialogue": rollout.dialogue.messages}
     return row | _graded_cells(rollout)

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Container, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ class _Words(list[str]):
     """After a flag, until its type is known."""
 
 
+@cache
 def settings_table() -> list[tuple[str, str, str, str]]:
     """Each key, its default, the values that it takes, and its meaning."""
     defaults = Recipe().values()

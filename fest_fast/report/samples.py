@@ -32,8 +32,12 @@ class Rollout(Record):
     response: str | None = None
     reward: float | None = None
     parts: dict[str, float] = Field(default_factory=dict)
+    correct: bool | None = None
     cut_off: bool = False
     messages: list[Message] = Field(default_factory=list)  # all that follows the prompt, in a conversation
+
+    def is_right(self, right_at: float) -> bool:
+        return (self.reward or 0) >= right_at if self.correct is None else self.correct
 
 
 class Ungraded(Rollout):
@@ -97,5 +101,5 @@ def _group(lines: Sequence[Rollout], right_at: float) -> Group:
     sampled = [line for line in lines if line.response is not None]
     by_reward = {line.reward or 0: line for line in reversed(sampled)}
     shown = [by_reward[reward] for reward in sorted(by_reward, reverse=True)]
-    right = sum((line.reward or 0) >= right_at for line in sampled)
+    right = sum(line.is_right(right_at) for line in sampled)
     return Group(lines[0], len(sampled), right, right_at, shown[:1] + shown[1:][-1:])

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ..data.tokens import Codec
 from ..distributed.ranks import Ranks
-from ..errors import Diverged
+from ..errors import Diverged, InputError
 from ..metrics import Meter
 from ..recipe.schema import Recipe
 from ..records import Sampled
@@ -58,7 +58,10 @@ class RunLog:
     def step(self, number: int, groups: Sampled, asleep_bytes: int) -> None:
         """Stops the run if it has stopped learning."""
         self.wait()
-        metrics: dict[str, Any] = {"step": number} | rollout_metrics(groups) | self._meter.read(asleep_bytes)
+        metrics: dict[str, Any] = {"step": number} | rollout_metrics(groups)
+        if taken := self._meter.tally.summary().keys() & {*metrics, *self._meter.values}:
+            self._ranks.leave_together(InputError(f"the method tallies {min(taken)!r}: that name is a run's"))
+        metrics |= self._meter.read(asleep_bytes)
         metrics["peak_memory_gib"] = max(self._ranks.gather(metrics["peak_memory_gib"]))
         if self._ranks.first:
             self._writing = self._thread.submit(self._write, number, groups, metrics)

@@ -74,7 +74,7 @@ def rollout_rows(sampled: Sampled, tokenizer: Any, recipe: Recipe) -> Iterator[d
             if rollout.dialogue:
                 own["messages"] = rollout.dialogue.messages
             if rollout.verdict.parts:
-                own["parts"] = rollout.verdict.parts
+                own |= {"parts": rollout.verdict.parts, "correct": rollout.right}
             if recipe.loss.importance_cap and rollout.engine_logprobs is not None:
                 own["engine_logprobs"] = rollout.engine_logprobs.tolist()
             yield {**place, **own, "prompt_ids": prompt.ids, **once}

@@ -95,7 +95,8 @@ def read_inputs(asked: Recipe, ranks: Ranks, stack: ExitStack) -> Inputs:
     is_kept = (
         not parent and own is not None and (selection.problems, selection.files) == (own.problems, own.files)
     )
-    reward = {"grader": grader_name(asked.reward.function), "reward_code": task.grader.code}
+    code = "".join([task.grader.code, *(task.responder.code if task.responder else ())])
+    reward = {"grader": grader_name(asked.reward.function), "reward_code": code}
     before = reward | manifest | {"grader": migrations.grader_of(manifest, asked.reward.function)}
     has_changed = bool(manifest) and any(before[key] != reward[key] for key in reward)
     return Inputs(task, device, base, streams, held_out, is_kept, reward, has_changed, branch)

@@ -164,9 +164,11 @@ def convention_of(function: Callable[..., Any]) -> Convention:
     names = [each.name for each in parameters]
     required = [each for each in parameters if _is_required(each)]
     needs_extra = any(each.name == "extra_info" for each in required)
-    if "solution_str" in names and (names[0] != "solution_str" or "data_source" in names or needs_extra):
-        return Verl(function)
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    hides_the_source = takes_any and "ground_truth" in names and set(names).isdisjoint(OPTIONAL)
+    takes_verls = "data_source" in names or needs_extra or hides_the_source
+    if "solution_str" in names and (names[0] != "solution_str" or takes_verls):
+        return Verl(function)
     if "completions" in names and (names[0] != "completions" or takes_any or len(names) == 1):
         return Trl(function)
     return Convention(function)

@@ -34,12 +34,16 @@ def resolve_grading(asked: Recipe) -> Recipe:
     return asked.filled(
         {
             # Golds are cleaned for the math verifier. A user's own reward may need them as they are written.
-            "data.clean_answers": any(name in BUILT_IN for name in each_name(asked.reward.function)),
+            "data.clean_answers": has_built_in(asked.reward.function),
             "reward.special_tokens": True,
             "reward.workers": usual_workers(),
             "reward.memory_gib": usual_memory_gib(asked.reward.function),
         }
     )
+
+
+def has_built_in(reward: str) -> bool:
+    return any(name in BUILT_IN for name in each_name(reward))
 
 
 def grader_name(reward: str) -> str:
@@ -115,7 +119,9 @@ class Grader:
             name += f"_{place}" * (name in parts)
             parts |= {name: verdict.reward} | {f"{name}/{part}": x for part, x in verdict.parts.items()}
         total = math.fsum(verdict.reward for verdict in verdicts)
-        return Verdict(total >= self._right_at, "function", total, parts=parts)
+        each = zip(self._parts, verdicts, strict=True)
+        is_right = total >= self._right_at and all(x.correct for (name, _), x in each if name in BUILT_IN)
+        return Verdict(is_right, "function", total, parts=parts)
 
     def _ungradable(self, dialogue: Dialogue | None) -> Verdict | None:
         if dialogue and dialogue.failure:

@@ -292,3 +292,17 @@ def test_with_transformers_serve(demos, tiny_folder, tmp_path):
     assert f"{model} teaches" in said and all(0 < entry["tokens"] <= 12 for entry in responses)
     ended = {entry["response"] for entry in responses if not entry["cut_off"]}
     assert len(rows := json_lines(OUT)) == 3 and {row["demo"] for row in rows} <= ended
+
+
+def test_a_broken_reward_stops_it_early_and_a_stricter_one_takes_demos_out(demos, server):
+    def with_reward(body, **expected):
+        Path("mine.py").write_text(f"def reward(response, answer):\n    return {body}\n")
+        return demos(server.url, "--count 4 --concurrency 1 --reward.function mine.py:reward", **expected)
+
+    assert "mend the reward" in with_reward("1 / 0", status=1) and len(server.asked) == 5
+    with_reward("True")
+    first = json_lines(OUT)[0]["answer"]
+    assert "took out 1 demos" in with_reward(f"answer != '{first}'")
+    kept = OUT.read_text()
+    assert len(json_lines(OUT)) == 4 and first not in [row["answer"] for row in json_lines(OUT)]
+    assert "took out" not in with_reward(f"answer != '{first}'") and OUT.read_text() == kept

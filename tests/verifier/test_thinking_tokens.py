@@ -3,6 +3,7 @@
 import pytest
 
 from fest_fast import evaluate
+from tests.commands import printed
 from tests.evaluation.parrot import save_parrot
 from tests.tiny import tiny_tokenizer
 
@@ -24,3 +25,4 @@ def test_only_what_follows_the_thinking_counts(tmp_path, prompt, response, corre
     results = evaluate(model, {"sums": [{"problem": prompt, "answer": 7}]}, flags, out=tmp_path / "out")
     assert results["benchmarks"]["sums"]["length"] == len(response.split()) + 1
     assert results["mean"]["avg"] == correct
+    assert printed("verify", tmp_path / "out/responses.jsonl")[0][0]["correct"] == correct

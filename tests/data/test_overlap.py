@@ -1,0 +1,40 @@
+"""Evaluation problems are found among those to train on, however each file words its instruction."""
+
+import pytest
+
+from fest_fast.cli import main
+
+STEPS = "{} Think step by step, and box the answer."
+WRAPPED = "Solve the following problem.\n\n{}\n\nPut your answer on its own line."
+
+
+def rows(wording, numbers, problem="What is {0} times {0}?", **more):
+    return [{"problem": wording.format(problem.format(n)), "answer": n, **more} for n in numbers]
+
+
+@pytest.fixture
+def found(save, capsys):
+    def count(evaluated, *files, flags=()):
+        names = [save(each, f"{n}.jsonl") for n, each in enumerate(files)]
+        assert main(["data", *names, "--eval", save(evaluated), *flags]) == 0
+        return int(capsys.readouterr().out.partition("Overlap with")[2].splitlines()[1].split()[0])
+
+    return count
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(STEPS, "{}"), ("{}", STEPS), (WRAPPED, STEPS)])
+@pytest.mark.parametrize("flags", [(), ("--data.problem_format", "Q: {problem} A:")])
+def test_problems_that_begin_alike_under_either_files_instruction(found, ours, theirs, flags):
+    assert found(rows(theirs, range(6, 12)), rows(ours, range(9)), flags=flags) == 3
+
+
+def test_an_instruction_of_one_file_or_one_source_among_several(found):
+    worded, plain = rows(STEPS, range(9), data_source="a"), rows("{}", range(20, 29), data_source="b")
+    assert found(rows("{}", range(6, 12)), worded + plain) == 3
+    assert found(rows("{}", range(6, 12)), rows(STEPS, range(9)), rows("{}", range(20, 29))) == 3
+
+
+@pytest.mark.parametrize("wording", ["Work out the {} of {{}}", "Give the {} of these numbers: {{}}"])
+def test_two_tasks_on_the_same_numbers_share_nothing(found, wording):
+    ours, theirs = (rows(wording.format(task), range(9), "{0} and {0}") for task in ("sum", "product"))
+    assert found(theirs, ours) == 0
