@@ -18,7 +18,6 @@ import fest_fast
 from fest_fast import InputError, RunError, Stopped, evaluate, train
 from fest_fast.cli import main
 from fest_fast.methods import Method
-from fest_fast.model.optimizer import Optimizer
 from tests.rewards import coin
 from tests.trainer.conftest import tiny_folder, workshop
 from tests.trainer.runs import ENVIRONMENT, assert_same_run, interrupted, json_lines, launch
@@ -111,13 +110,16 @@ def test_bad_input_raises(workshop, monkeypatch, given, cause):
     assert not Path("runs").exists()
 
 
-def test_a_failure_and_a_signal_raise_and_leave_nothing(workshop, monkeypatch):
-    flags, before, update = {"out": workshop.folder / "run"}, what_a_call_could_leave(), Optimizer.update
+def test_a_failure_and_a_signal_raise_and_leave_nothing(workshop):
+    class Interrupting(Method):
+        def after_update(self, tally):
+            signal.raise_signal(signal.SIGINT)
+
+    flags, before = {"out": workshop.folder / "run"}, what_a_call_could_leave()
     with pytest.raises(RunError, match="grading failed"):
         train(workshop.recipe, flags, reward=lambda response, answer: 1 / 0)
-    monkeypatch.setattr(Optimizer, "update", lambda *x: signal.raise_signal(signal.SIGINT) or update(*x))
     with pytest.raises(Stopped, match="step 1 is saved"):
-        train(workshop.recipe, flags)
+        train(workshop.recipe, flags, method=Interrupting)
     assert what_a_call_could_leave() == before
 
 

@@ -1,3 +1,4 @@
+import shutil
 from functools import cache
 
 import pytest
@@ -21,3 +22,23 @@ def workshop(tmp_path, tiny_folder):
 def unbroken(tmp_path_factory, tiny_folder):
     """Gives the finished run of some flags. Tests share it, so they only read or copy it."""
     return cache(lambda flags="": Workshop(tmp_path_factory.mktemp("unbroken"), tiny_folder).train(flags))
+
+
+@pytest.fixture
+def one_step(workshop, unbroken):
+    """The workshop's run, finished after one step. A copy is quicker than training."""
+    return shutil.copytree(unbroken("--steps 1"), workshop.folder / "run")
+
+
+@pytest.fixture
+def on_the_hub(tmp_path, monkeypatch):
+    """Gives the folder for a model of that name, in a cache of the test's own."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+    def folder(name):
+        (refs := tmp_path / f"models--{name.replace('/', '--')}/refs").mkdir(parents=True)
+        (refs / "main").write_text("0" * 40)
+        return refs.parent / "snapshots" / ("0" * 40)
+
+    return folder

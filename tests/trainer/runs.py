@@ -7,8 +7,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+import tomllib
+from contextlib import contextmanager, redirect_stdout
 from functools import cached_property
+from io import StringIO
 from multiprocessing.connection import wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +18,7 @@ from tempfile import TemporaryDirectory
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.nn.modules.module import register_module_forward_pre_hook
 from transformers import AutoTokenizer
 
 from fest_fast.cli import main
@@ -57,6 +60,14 @@ def free_port():
 
 def json_lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def settings(run):
+    """Those of its recipe.toml, by dotted key."""
+    found = {}
+    for name, entry in tomllib.loads((run / "recipe.toml").read_text()).items():
+        found |= {f"{name}.{k}": x for k, x in entry.items()} if isinstance(entry, dict) else {name: entry}
+    return found
 
 
 def weights(run):
@@ -111,6 +122,19 @@ def wait_for_a_step(processes, output):
     while "\nstep" not in output("stdout"):
         assert all(process.is_alive() for process in processes), output("stderr")
         time.sleep(0.02)
+
+
+@contextmanager
+def during_step(number, action, updating=False):
+    """Acts once, in a later step than the first: at the model's first pass, or its first with gradient."""
+
+    def on_pass(*_):
+        if re.search(rf"\nstep +{number - 1}/", shown.getvalue()) and torch.is_grad_enabled() >= updating:
+            hook.remove()
+            action()
+
+    with redirect_stdout(StringIO()) as shown, register_module_forward_pre_hook(on_pass) as hook:
+        yield
 
 
 def interrupted(run, newest):

@@ -2,28 +2,27 @@
 
 import threading
 
+import psutil
 import pytest
 import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
 
+from fest_fast import train
 from fest_fast.run import checkpoint_files
-from fest_fast.run.log import RunLog
-from fest_fast.training import inputs
 
 from .runs import REPEATS_TO_THE_BIT, json_lines
 from .test_host import PATIENCE, before
 
-FLAGS = "--method mifo --loss.queue_size 3 --steps 4 --checkpoint.every 2"
-
 
 @pytest.mark.skipif(not REPEATS_TO_THE_BIT, reason="compares two runs bit by bit")
 def test_the_next_step_is_made_before_the_files_are_and_changes_none_of_them(workshop, monkeypatch):
-    waiting = workshop.train(FLAGS, "--checkpoint.background false", out="waiting")
-    stepped, seen, run = threading.Event(), [], workshop.folder / "run"
+    flags = {"method": "mifo", "loss.queue_size": 3, "steps": 4, "checkpoint.every": 2}
+    stepped, seen, run, waiting = threading.Event(), [], workshop.folder / "run", workshop.folder / "waiting"
+    train(workshop.recipe, flags | {"out": waiting, "checkpoint.background": False})
 
-    def on_step(_, number, *__):
-        if number == 3:
+    def on_step(metrics):
+        if metrics["step"] == 3:
             seen.append((run / "checkpoints/2").exists())
             stepped.set()
 
@@ -31,9 +30,8 @@ def test_the_next_step_is_made_before_the_files_are_and_changes_none_of_them(wor
         if "trial" not in str(writer.path):
             seen.append(stepped.wait(PATIENCE))
 
-    before(monkeypatch, RunLog, "step", on_step)
     before(monkeypatch, checkpoint_files._Writer, "write_data", on_write)
-    workshop.train(FLAGS)
+    train(workshop.recipe, flags | {"out": run}, callbacks=[on_step])
     assert seen == [False, True, True]
     paths = [path.relative_to(waiting) for path in waiting.glob("checkpoints/*/*.safetensors")]
     assert len(paths) == 6
@@ -45,7 +43,8 @@ def test_the_next_step_is_made_before_the_files_are_and_changes_none_of_them(wor
 
 @pytest.mark.parametrize(("spare", "waits"), [(300_000, True), (3_000_000, False)])
 def test_a_host_with_no_room_for_a_copy_waits_and_says_so(workshop, monkeypatch, capsys, spare, waits):
-    monkeypatch.setattr(inputs, "spare_host_memory", lambda: spare)
+    memory = psutil.virtual_memory()._replace(available=spare)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
     run = workshop.train("--steps 1")
     assert ("a step waits for each checkpoint" in capsys.readouterr().out) == waits
     assert ("background = false" in (run / "recipe.toml").read_text()) == waits

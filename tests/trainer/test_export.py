@@ -9,20 +9,21 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from huggingface_hub import ModelCard
 from safetensors.torch import load_file
+from torch.nn.modules.module import register_module_forward_pre_hook
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import fest_fast
 from fest_fast.cli import main
-from fest_fast.rollout import opening
-from fest_fast.run import export as exporting
 from tests.families import save_family
 from tests.tiny import TEMPLATE, save_tiny, save_with_own_head
 
 from .parts import tiny_learner
 from .replay import assert_replays
 from .runs import interrupted, weights
+from .test_host import before
 from .test_resume import RELEASED, flip_a_bit
 from .test_sharding import needs_sharding, train_all
 
@@ -57,8 +58,8 @@ def test_a_checkpoint_gives_the_final_model_of_a_run_that_ended_there(workshop, 
         assert (tmp_path / "out" / name).read_bytes() == (kept / name).read_bytes(), name
 
 
-def test_each_way_of_naming_a_step(workshop, tmp_path, capsys):
-    run = workshop.train(EVERY_STEP)
+def test_each_way_of_naming_a_step(workshop, unbroken, tmp_path, capsys):
+    run = shutil.copytree(unbroken(EVERY_STEP), tmp_path / "run")
     second = weights(workshop.train("--steps 2", out="short"))
     assert_same(export(run, tmp_path / "a"), weights(run))
     assert_same(export(run, tmp_path / "b", "--step", 2), second)
@@ -107,10 +108,15 @@ def test_a_released_checkpoint(tmp_path, monkeypatch, name):
     assert_same(export(name, tmp_path / "out"), saved)
 
 
-def test_the_run_may_remove_the_checkpoint_meanwhile(workshop, tmp_path, monkeypatch):
-    run, read = workshop.train("--steps 1"), exporting._read
-    monkeypatch.setattr(exporting, "_read", lambda *given: shutil.rmtree(run / "checkpoints") or read(*given))
-    assert_same(export(run / "checkpoints/1", tmp_path / "out"), weights(run))
+@pytest.mark.parametrize(
+    "call",
+    [(AutoModelForCausalLM, "from_pretrained"), (dcp, "load")],
+    ids=["as its base loads", "as it is read"],
+)
+def test_the_run_may_remove_the_checkpoint(one_step, tmp_path, monkeypatch, call):
+    before(monkeypatch, *call, lambda *_: shutil.rmtree(one_step / "checkpoints", ignore_errors=True))
+    assert_same(export(one_step / "checkpoints/1", tmp_path / "out"), weights(one_step))
+    assert not (one_step / "checkpoints").exists()
 
 
 def test_adapters_need_the_weights_that_they_were_trained_on(workshop, tmp_path, capsys):
@@ -160,7 +166,7 @@ def test_an_adapter_names_a_base_that_is_on_the_hub():
     assert learner.policy.model.peft_config["default"].base_model_name_or_path == "Qwen/Qwen2.5-0.5B"
 
 
-def test_small_adapters_are_not_rounded_away_in_bf16(workshop, tmp_path, monkeypatch):
+def test_small_adapters_are_not_rounded_away_in_bf16(workshop, tmp_path):
     model = save_tiny(tmp_path / "model")
     AutoModelForCausalLM.from_pretrained(model, dtype=torch.bfloat16).save_pretrained(model)
     run = workshop.train(f"--model.lora_rank 2 --model.path {model} --optim.lr 3e-5 --optim.final_lr 3e-5")
@@ -174,12 +180,11 @@ def test_small_adapters_are_not_rounded_away_in_bf16(workshop, tmp_path, monkeyp
     assert (exact.bfloat16() - start) @ change < 0.5 * (change @ change)
     assert (rounded - start) @ change == pytest.approx(change @ change, rel=0.25)
 
-    loaded, engine = [], opening.TransformersEngine
-    monkeypatch.setattr(
-        opening, "TransformersEngine", lambda *given: loaded.append(given[0]) or engine(*given)
-    )
-    fest_fast.evaluate(run, tmp_path / "data.jsonl", {"model.dtype": "bfloat16", "engine": "transformers"})
-    assert_same(dict(loaded[0].named_parameters()), load_file(tmp_path / "out/model.safetensors"))
+    ran, flags = [], {"model.dtype": "bfloat16", "engine": "transformers"}
+    with register_module_forward_pre_hook(lambda module, _: ran.append(module)):
+        fest_fast.evaluate(run, tmp_path / "data.jsonl", flags)
+    sampler = next(module for module in reversed(ran) if hasattr(module, "lm_head"))
+    assert_same(dict(sampler.named_parameters()), load_file(tmp_path / "out/model.safetensors"))
 
 
 def test_the_card_has_the_method_settings_and_scores_and_keeps_text_as_text(workshop, tmp_path):

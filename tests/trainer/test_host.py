@@ -1,27 +1,28 @@
 """What the host does beside the device: grading, logging and balancing prompts over ranks."""
 
 import json
+import os
 import shutil
 import signal
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch.distributed as dist
 
+from fest_fast import train
 from fest_fast.cli import main
 from fest_fast.distributed.ranks import Ranks
-from fest_fast.methods import Rollout
+from fest_fast.methods import Method, Rollout
 from fest_fast.model.policy import Policy
-from fest_fast.records import Saved
 from fest_fast.rollout.history import History
 from fest_fast.rollout.loop import SamplingLoop
-from fest_fast.run.folder import RunFolder
-from fest_fast.verifier.grader import Grader
+from tests.rewards import coin
 
 from .parts import made_up
 from .replay import assert_replays
-from .runs import assert_same_run, json_lines, launch
+from .runs import assert_same_run, during_step, json_lines, launch
 
 PATIENCE = 60  # seconds, after which what should run side by side is taken to run in turn
 
@@ -37,56 +38,61 @@ def before(monkeypatch, owner, name, action):
 
 
 def test_grading_begins_while_sampling_and_ends_beside_the_passes_that_need_no_reward(workshop, monkeypatch):
-    grading, scoring, met, sample = threading.Event(), threading.Event(), [], SamplingLoop.sample
+    grading, scoring = workshop.folder / "grading", workshop.folder / "scoring"
+    deadline, sample = time.monotonic() + PATIENCE, SamplingLoop.sample
+
+    def wait_for(file):
+        while not file.exists():
+            assert time.monotonic() < deadline, file.name
+            time.sleep(0.01)
 
     def slow_to_end(*arguments, **more):
         groups = sample(*arguments, **more)
-        met.append(grading.wait(PATIENCE))
+        wait_for(grading)
         return groups
 
+    def reward(response, answer):
+        grading.touch()
+        wait_for(scoring)
+        return coin(response, answer)
+
     monkeypatch.setattr(SamplingLoop, "sample", slow_to_end)
-    before(monkeypatch, Grader, "grade", lambda *_: (grading.set(), met.append(scoring.wait(PATIENCE))))
-    before(monkeypatch, Policy, "score_old", lambda _, traces: traces and scoring.set())
-    assert_replays(workshop.train("--steps 1"))
-    assert len(met) > 1 and all(met)
+    before(monkeypatch, Policy, "score_old", lambda _, traces: traces and scoring.touch())
+    flags = {"out": workshop.folder / "run", "steps": 1, "reward.timeout": 2 * PATIENCE}
+    (line,) = assert_replays(train(workshop.recipe, flags, reward=reward).path)
+    assert line["verifier/function"] == 24
 
 
 def test_a_step_is_logged_beside_the_next_and_before_any_checkpoint(workshop, monkeypatch):
-    sampling, met, calls = threading.Event(), [], []
+    sampling, met, run = threading.Event(), [], workshop.folder / "run"
 
-    def on_sample(*_):
-        calls.append(None)
-        if len(calls) == 2:
-            sampling.set()
+    def slow_disk(_, path):
+        if str(path).startswith(f"{run}/rollouts"):
+            met.append(sampling.wait(PATIENCE))
+            time.sleep(0.3)  # for a checkpoint that does not wait to get ahead
+            met.append(not list(run.glob("checkpoints/[0-9]")))
 
-    def on_log(folder, step, *_):
-        met.append(sampling.wait(PATIENCE))
-        time.sleep(0.3)  # for a checkpoint that does not wait to get ahead
-        met.append(not folder.saved_steps())
-
-    before(monkeypatch, SamplingLoop, "sample", on_sample)
-    before(monkeypatch, RunFolder, "log_rollouts", on_log)
-    assert_replays(workshop.train("--steps 2"))
+    before(monkeypatch, os, "replace", slow_disk)
+    with during_step(2, sampling.set):
+        assert_replays(workshop.train("--steps 2"))
     assert met == [True] * 4
 
 
-def test_a_log_that_fails_stops_the_run_and_no_checkpoint_is_ahead_of_it(workshop, monkeypatch, capsys):
-    flags, run = "--steps 3 --checkpoint.every 1", workshop.folder / "run"
-    before(
-        monkeypatch,
-        RunFolder,
-        "log_rollouts",
-        lambda _, step, *__: step == 2 and (run / "rollouts/2.jsonl/x").mkdir(parents=True),
-    )
-    assert "rollouts/2.jsonl could not be written" in workshop.refusal(capsys, flags, status=1)
+def test_a_log_that_fails_stops_the_run_and_no_checkpoint_is_ahead_of_it(workshop, unbroken, capsys):
+    flags, run = "--checkpoint.every 1 --checkpoint.keep 9", workshop.folder / "run"
+    with during_step(2, lambda: (run / "rollouts/2.jsonl/x").mkdir(parents=True)):
+        assert "rollouts/2.jsonl could not be written" in workshop.refusal(capsys, flags, status=1)
     assert [path.name for path in (run / "checkpoints").iterdir()] == ["1"]
-    monkeypatch.undo()
-    assert_same_run(workshop.train(flags), workshop.train(flags, out="whole"))
+    assert_same_run(workshop.train(flags), unbroken(flags))
 
 
-def test_a_signal_does_not_wait_for_a_slow_reward(workshop, monkeypatch, capsys):
-    before(monkeypatch, Policy, "score_old", lambda *_: signal.raise_signal(signal.SIGTERM))
-    flags = "--reward.function tests.rewards:never --reward.timeout 1000"
+class Terminated(Method):
+    def while_grading(self, demos):
+        signal.raise_signal(signal.SIGTERM)
+
+
+def test_a_signal_does_not_wait_for_a_slow_reward(workshop, capsys):
+    flags = f"--method {__name__}:Terminated --reward.function tests.rewards:never --reward.timeout 1000"
     assert main(workshop.arguments(flags)) == 143
     assert "no step was made" in capsys.readouterr().err
     assert not [thread for thread in threading.enumerate() if thread.name.startswith(("grading", "log"))]
@@ -109,7 +115,7 @@ def test_prompts_are_balanced_by_their_last_lengths_and_demo_prompts_keep_their_
     history.note(groups[:3], as_drafts=False)
     history.note(groups[3:4], as_drafts=True)
     assert [[x.tolist() for x in history.drafts(prompt)] for prompt in prompts[2:4]] == [[], [[20] * 20]]
-    (resumed := History()).load_state_dict(Saved(None, history.state_dict().files.get, {}, None))
+    (resumed := History()).load_state_dict(SimpleNamespace(file=history.state_dict().files.get))
     assert resumed.expected_tokens(prompts) == [90, 10, 40, 20, 40]
     assert ranks.balance(resumed.expected_tokens(prompts)) == [[0, 1], [2, 3, 4]]
 

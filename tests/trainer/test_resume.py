@@ -14,13 +14,12 @@ import torch
 
 from fest_fast.cli import main
 from fest_fast.model.optimizer import Optimizer
-from fest_fast.rollout.loop import SamplingLoop
 from fest_fast.run import checkpoint_files
 from tests.commands import in_use
 from tests.tiny import save_tiny
 
 from .replay import assert_replays
-from .runs import assert_same_run, assert_same_weights, interrupted, json_lines, weights
+from .runs import assert_same_run, assert_same_weights, during_step, interrupted, json_lines, weights
 
 EVERY_STEP = "--steps 6 --checkpoint.every 1 --checkpoint.keep 9"
 RELEASED = Path(__file__).with_name("released")
@@ -69,8 +68,7 @@ def test_raising_steps_extends_a_finished_run_and_keeps_its_model(workshop, unbr
     torch.testing.assert_close(weights(kept), short, rtol=0, atol=0)
 
 
-def test_a_finished_run_with_no_checkpoint_is_not_made_again(workshop, capsys):
-    workshop.train("--steps 1")
+def test_a_finished_run_with_no_checkpoint_is_not_made_again(workshop, one_step, capsys):
     workshop.train("--steps 2 --checkpoint.every 0")
     assert "no checkpoint to be extended from" in workshop.refusal(capsys, "--steps 3")
 
@@ -160,12 +158,12 @@ def test_a_checkpoint_in_many_files_loads_with_no_unpickling(workshop, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("number", "owner", "name", "call", "step"),
+    ("number", "when", "updating", "step"),
     [
-        (signal.SIGTERM, SamplingLoop, "sample", 3, 2),
-        (signal.SIGHUP, SamplingLoop, "sample", 2, 1),
-        (signal.SIGINT, Optimizer, "update", 3, 2),
-        (signal.SIGUSR1, Optimizer, "update", 2, 1),
+        (signal.SIGTERM, 3, False, 2),
+        (signal.SIGHUP, 2, False, 1),
+        (signal.SIGINT, 2, True, 2),
+        (signal.SIGUSR1, 2, True, 2),
     ],
     ids=[
         "SIGTERM drops sampling",
@@ -174,22 +172,12 @@ def test_a_checkpoint_in_many_files_loads_with_no_unpickling(workshop, monkeypat
         "SIGUSR1 ends the updates",
     ],
 )
-def test_a_signal_saves_and_exits(
-    workshop, unbroken, capsys, monkeypatch, request, number, owner, name, call, step
-):
+def test_a_signal_saves_and_exits(workshop, unbroken, capsys, request, number, when, updating, step):
     inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     request.addfinalizer(lambda: signal.signal(signal.SIGHUP, inherited))
-    flags, real, calls, handler = "--checkpoint.every 0", getattr(owner, name), [], signal.getsignal(number)
-
-    def signalled(*arguments, **more):
-        calls.append(None)
-        if len(calls) == call:
-            signal.raise_signal(number)
-        return real(*arguments, **more)
-
-    monkeypatch.setattr(owner, name, signalled)
-    assert main(workshop.arguments(flags)) == 128 + number
-    monkeypatch.undo()
+    flags, handler = "--checkpoint.every 0", signal.getsignal(number)
+    with during_step(when, lambda: signal.raise_signal(number), updating):
+        assert main(workshop.arguments(flags)) == 128 + number
     assert f"step {step} is saved" in capsys.readouterr().err
     assert (saved(workshop.folder / "run"), signal.getsignal(number)) == ([str(step)], handler)
     assert_same_run(workshop.train(flags), unbroken())

@@ -3,21 +3,24 @@
 import json
 import shutil
 import sys
+from contextlib import nullcontext
 from datetime import date
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch.distributed.checkpoint as dcp
+from torch.nn.modules.module import register_module_forward_pre_hook
 from transformers import AutoTokenizer, GenerationConfig, PreTrainedTokenizerFast
 
 import fest_fast
 from fest_fast.cli import main
-from fest_fast.rollout.loop import SamplingLoop
-from fest_fast.run import export as exporting
 from tests.tiny import EOS, OTHER_EOS, TEMPLATE, save_tiny, tiny_tokenizer
 
-from .runs import assert_same_run, assert_same_weights, interrupted, json_lines, weights
+from .runs import assert_same_run, assert_same_weights, during_step, interrupted, json_lines, weights
 from .test_export import assert_same, export
+from .test_host import before
 
 ENGINE = {"engine": "transformers"}
 
@@ -36,13 +39,13 @@ def score(model, workshop, flags=(), **more):
     return fest_fast.evaluate(model, workshop.held_out, ENGINE | dict(flags), **more)["mean"]["avg"]
 
 
-def test_stored_responses_are_graded_by_the_reward_as_it_is_now(workshop, monkeypatch):
+def test_stored_responses_are_graded_by_the_reward_as_it_is_now(workshop):
     write_reward(workshop.folder, "return 0")
     run = workshop.train("--steps 1 --reward.function mine:reward")
     assert score(run, workshop) == 0
-    monkeypatch.setattr(SamplingLoop, "sample", None)
     write_reward(workshop.folder, "return len(response_ids) > 0", "response, answer, response_ids")
-    assert score(run, workshop) == 1
+    with register_module_forward_pre_hook(lambda *_: pytest.fail("a model ran")):
+        assert score(run, workshop) == 1
     assert len(list(run.glob("evals/*"))) == 1
 
 
@@ -125,8 +128,8 @@ def test_its_own_prompts_never_stand_in_for_others(workshop, capsys):
     assert "no such file" in workshop.refusal(capsys, flags)
 
 
-def test_a_resume_tokenises_no_problem_again(workshop, unbroken, monkeypatch, capsys):
-    whole, run = unbroken(), workshop.train("--steps 1")
+def test_a_resume_tokenises_no_problem_again(workshop, unbroken, one_step, monkeypatch, capsys):
+    whole, run = unbroken(), one_step
     with monkeypatch.context() as patch:
         patch.setattr(PreTrainedTokenizerFast, "apply_chat_template", None)
         workshop.train("--steps 2")
@@ -185,27 +188,20 @@ def test_an_earlier_best_is_still_the_runs_model(workshop):
 
 
 @pytest.mark.parametrize("when", ["before", "meanwhile"])
-def test_a_users_folder_among_the_evaluations_is_never_deleted(workshop, tiny_folder, monkeypatch, when):
-    run = workshop.train("--steps 1")
-    score(tiny_folder, workshop, {"max_tokens": 3}, out=(theirs := workshop.folder / "theirs"))
-    sample = SamplingLoop.sample
-
-    def with_their_folder(*arguments, **more):
-        shutil.copytree(theirs, run / "evals/2")
-        monkeypatch.setattr(SamplingLoop, "sample", sample)
-        return sample(*arguments, **more)
-
+def test_a_users_folder_among_the_evaluations_is_never_deleted(workshop, one_step, tiny_folder, when):
+    run, theirs = one_step, workshop.folder / "theirs"
+    score(tiny_folder, workshop, {"max_tokens": 3}, out=theirs)
+    copy = partial(shutil.copytree, theirs, run / "evals/3")
     if when == "before":
-        shutil.copytree(theirs, run / "evals/2")
-    else:
-        monkeypatch.setattr(SamplingLoop, "sample", with_their_folder)
-    workshop.train(f"--steps 2 --eval.files {workshop.held_out}")
-    assert json_lines(run / "abandoned-1/evals/2/responses.jsonl") == json_lines(theirs / "responses.jsonl")
-    assert json.loads((run / "evals/2/results.json").read_text())["step"] == 2
+        copy()
+    with during_step(3, copy) if when == "meanwhile" else nullcontext():
+        workshop.train(f"--eval.files {workshop.held_out}")
+    assert json_lines(run / "abandoned-1/evals/3/responses.jsonl") == json_lines(theirs / "responses.jsonl")
+    assert json.loads((run / "evals/3/results.json").read_text())["step"] == 3
 
 
-def test_code_inside_a_run_is_never_imported_for_its_recipes_sake(workshop, capsys):
-    run = workshop.train("--steps 1")
+def test_code_inside_a_run_is_never_imported_for_its_recipes_sake(workshop, one_step, capsys):
+    run = one_step
     (run / "hook.py").write_text("open('ran', 'w')\ndef f(response, answer): return 1")
     recipe = run / "recipe.toml"
     recipe.write_text(recipe.read_text().replace("tests.rewards:coin", "run.hook:f"))
@@ -248,22 +244,14 @@ def test_a_model_with_a_relative_path_is_found_from_another_folder(workshop, mon
     assert_same(export(run / "checkpoints/1", workshop.folder / "out"), weights(run))
 
 
-def test_a_second_export_to_one_place_gets_one_message(workshop, monkeypatch):
-    run, read = workshop.train("--steps 1"), exporting._read
+def test_a_second_export_to_one_place_gets_one_message(workshop, one_step, monkeypatch):
+    def another(*_):
+        monkeypatch.undo()
+        with pytest.raises(fest_fast.InputError, match="in use by another export") as refusal:
+            fest_fast.export(one_step, out)
+        refusals.append(refusal)
 
-    def beside_another(*given):
-        with pytest.raises(fest_fast.InputError, match="in use by another export"):
-            fest_fast.export(run, "out")
-        return read(*given)
-
-    monkeypatch.setattr(exporting, "_read", beside_another)
-    assert_same(export(run / "checkpoints/1", workshop.folder / "out"), weights(run))
-    assert not list(workshop.folder.glob(".out*"))
-
-
-def test_a_checkpoint_may_be_pruned_while_the_starting_model_loads(workshop, monkeypatch):
-    run, load = workshop.train("--steps 1"), exporting.load_as_stored
-    monkeypatch.setattr(
-        exporting, "load_as_stored", lambda *x: shutil.rmtree(run / "checkpoints") or load(*x)
-    )
-    assert_same(export(run / "checkpoints/1", workshop.folder / "out"), weights(run))
+    out, refusals = workshop.folder / "out", []
+    before(monkeypatch, dcp, "load", another)
+    assert_same(export(one_step / "checkpoints/1", out), weights(one_step))
+    assert refusals and not list(workshop.folder.glob(".out*"))

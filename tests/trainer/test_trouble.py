@@ -2,23 +2,24 @@
 
 import gzip
 import json
+import os
+import re
 import shutil
 import signal
 import sys
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 
 import pytest
 from safetensors.torch import load_file, save_file
 
 import fest_fast
 from fest_fast.cli import main
-from fest_fast.evaluation.folder import EvalFolder
-from fest_fast.run import folder
-from fest_fast.run.health import Health
+from fest_fast.methods import Method
+from tests.rewards import coin
 from tests.tiny import TEMPLATE, save_tiny, tiny_tokenizer
 
-from .runs import assert_same_run, interrupted, json_lines
+from .runs import assert_same_run, during_step, interrupted, json_lines
 from .test_resume import saved
 
 HEALTHY = {"problems/length": 9, "problems/entropy": 0.4, "problems/cut_off": 0.2, "problems/tied": 0.7}
@@ -32,6 +33,16 @@ def with_a_nan(model):
     return model
 
 
+def reported_warnings(folder, steps):
+    """For a run with these metrics. A test below shows that the trainer gives the same."""
+    (folder / "recipe.toml").write_text("")
+    lines = (json.dumps({"step": number} | step) + "\n" for number, step in enumerate(steps, 1))
+    (folder / "metrics.jsonl").write_text("".join(lines))
+    assert main(["report", str(folder), "--out", f"{folder}/report.html"]) == 0
+    found = re.findall(r": at step (\d+), (.*)", (folder / "report.html").read_text())
+    return [(int(step), text) for step, text in found]
+
+
 @pytest.mark.parametrize(
     ("change", "setting"),
     [
@@ -41,31 +52,39 @@ def with_a_nan(model):
         ({"problems/entropy": 0.01}, "loss.entropy_coef"),
     ],
 )
-def test_a_sign_that_lasts_is_said_once_and_one_bad_step_is_not(change, setting):
-    health, steps = Health(), [HEALTHY | change, *[HEALTHY] * 9, *[HEALTHY | change] * 20]
-    said = [(n, text) for n, step in enumerate(steps, 1) for text in health.note(step | {"step": n})]
-    ((step, text),) = said
-    assert 10 < step <= 15 and setting in text
-    assert not health.reason_to_stop(is_last_step=True)
-
-
-def test_occasional_skips_are_shown_and_do_not_stop_a_run():
-    health, skip = Health(), {"grad_norms": [1.0, 99.0], "skipped_updates": 1}
-    for step in range(1, 60):
-        health.note(HEALTHY | {"step": step} | (skip if step % 2 else {}))
-        assert not health.reason_to_stop(is_last_step=True)
-    assert (
-        list(health.warnings) == ["skipped"]
-        and "99 is over optim.skip_grad_norm" in health.warnings["skipped"]
+def test_a_sign_that_lasts_is_said_once_and_one_bad_step_is_not(tmp_path, change, setting):
+    ((step, text),) = reported_warnings(
+        tmp_path, [HEALTHY | change, *[HEALTHY] * 9, *[HEALTHY | change] * 20]
     )
+    assert 10 < step <= 15 and setting in text
 
 
-def test_the_run_and_its_report_give_the_same_warning_once_across_a_resume(workshop, capsys):
+def test_occasional_skips_are_shown_and_do_not_stop_a_run(workshop, capsys):
+    class Spiky(Method):
+        uses_problems, uses_demos = False, True
+
+        def on_demos(self, part, tally):
+            self.imitate(part.demos(1e-3 if self.state.get("updates", 0) % 4 else 1e3))
+
+        def after_update(self, tally):
+            self.state["updates"] = self.state.get("updates", 0) + 1
+
+    flags = {"out": workshop.folder / "run", "steps": 23, "checkpoint.every": 0, "log.tensorboard": False}
+    metrics = fest_fast.train(workshop.recipe, flags, method=Spiky).metrics
+    assert [line["skipped_updates"] for line in metrics] == [1, 0] * 11 + [1]
+    (warning,) = re.findall("warning: .*", capsys.readouterr().out)
+    assert f"{max(metrics[0]['grad_norms']):.3g} is over optim.skip_grad_norm" in warning
+
+
+def test_the_run_and_its_report_give_the_same_warnings_once_across_a_resume(workshop, capsys):
+    """It is stuck in every way, and none of them stops it."""
+    flags = "--method grpo --reward.function tests.rewards:nothing --rollout.temperature 0.001"
     for steps in (6, 8):
-        run = workshop.train(f"--method grpo --reward.function tests.rewards:nothing --steps {steps}")
-    (warning,) = [line for line in capsys.readouterr().out.splitlines() if "equal rewards" in line]
+        run = workshop.train(flags, f"--steps {steps}")
+    warnings = re.findall("warning: (.*)", capsys.readouterr().out)
     assert main(["report", str(run), "--out", str(page := run / "report.html")]) == 0
-    assert page.read_text().count(warning.removeprefix("warning: ")) == 1
+    for warning, sign in zip(warnings, ("equal rewards", "cut off", "entropy"), strict=True):
+        assert sign in warning and page.read_text().count(warning) == 1
 
 
 def test_a_run_that_mostly_skips_stops_and_stops_again(workshop, capsys):
@@ -90,8 +109,8 @@ def test_weights_that_diverge_in_the_last_update_are_not_saved(workshop, capsys,
     assert not [*workshop.folder.glob("run/final"), *workshop.folder.glob("run/checkpoints/*")]
 
 
-def test_weights_that_diverge_on_two_ranks_get_one_message_and_push_out_no_checkpoint(workshop):
-    first = workshop.train("--steps 1", out="first")
+def test_weights_that_diverge_on_two_ranks_get_one_message_and_push_out_no_checkpoint(workshop, unbroken):
+    first = unbroken("--steps 1")
     flags = f"--start_from {first} --optim.lr 1e38 --optim.final_lr constant --checkpoint.keep 1 --steps 4"
     result = workshop.launch(flags, ranks=2, CUDA_VISIBLE_DEVICES="")
     (message,) = result.stderr.splitlines()
@@ -99,54 +118,57 @@ def test_weights_that_diverge_on_two_ranks_get_one_message_and_push_out_no_check
     assert saved(workshop.folder / "run") == ["1"]
 
 
-def test_a_file_that_the_first_rank_cannot_write_ends_both_with_one_message_and_the_step_saved(workshop):
-    run = workshop.train("--steps 1")
-    (run / "evals").write_text("not a folder")
+def test_a_file_that_the_first_rank_cannot_write_ends_both_with_one_message_and_the_step_saved(
+    workshop, one_step
+):
+    (one_step / "evals").write_text("not a folder")
     flags = f"--steps 2 --checkpoint.every 0 --eval.files {workshop.held_out}"
     result = workshop.launch(flags, ranks=2, CUDA_VISIBLE_DEVICES="")
     (message,) = result.stderr.splitlines()
     assert result.returncode == 1 and "settings.json could not be written" in message
-    assert saved(run) == ["1", "2"]
+    assert saved(one_step) == ["1", "2"]
 
 
-def test_output_on_a_full_disk_saves_the_run(workshop, capsys, monkeypatch):
-    log_metrics = folder.RunFolder.log_metrics
-    with suppress(OSError), open("/dev/full", "w") as full:
-
-        def then_full(self, metrics):
-            log_metrics(self, metrics)
-            monkeypatch.setattr(sys, "stdout", full)
-
-        monkeypatch.setattr(folder.RunFolder, "log_metrics", then_full)
+def test_output_on_a_full_disk_saves_the_run(workshop, capsys):
+    with (
+        suppress(OSError),
+        open("/dev/full", "w") as full,
+        during_step(2, lambda: setattr(sys, "stdout", full)),
+    ):
         message = workshop.refusal(capsys, "--steps 99 --checkpoint.every 0", status=141)
-        monkeypatch.undo()
     assert "its output (No space left on device)" in message
     assert saved(run := workshop.folder / "run") == [str(len(json_lines(run / "metrics.jsonl")))]
 
 
-def test_nohup_keeps_a_run_going(workshop, monkeypatch):
-    monkeypatch.setattr(Health, "note", lambda *_: signal.raise_signal(signal.SIGHUP) or [])
-    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+def test_nohup_keeps_a_run_going(workshop):
+    flags, before = {"out": workshop.folder / "run"}, signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        assert len(json_lines(workshop.train() / "metrics.jsonl")) == 3
+        run = fest_fast.train(
+            workshop.recipe, flags, callbacks=[lambda _: signal.raise_signal(signal.SIGHUP)]
+        )
     finally:
         signal.signal(signal.SIGHUP, before)
+    assert len(run.metrics) == 3
 
 
-@pytest.mark.parametrize("released", [False, True], ids=["", "begun by the last release"])
-def test_a_template_that_writes_the_date_resumes_tomorrow(workshop, tmp_path, monkeypatch, released):
+def test_a_template_that_writes_the_date_resumes_on_a_later_day(workshop, tmp_path):
     model = save_tiny(tmp_path / "model")
-    tiny_tokenizer("{{ strftime_now('%j') | list | join(' ') }} " + TEMPLATE).save_pretrained(model)
-    flags, today = f"--model.path {model} --checkpoint.every 2", date.today()
-    whole = workshop.train(flags, out="whole")
-    run = interrupted(shutil.copytree(whole, tmp_path / "run"), 2)
-    line, recipe = f'date = "{today}"\n', run / "recipe.toml"
-    assert line in recipe.read_text()
-    recipe.write_text(recipe.read_text().replace(line, "" if released else line))
-    monkeypatch.setattr(folder, "date", type("Tomorrow", (date,), {"today": lambda: date(2099, 1, 1)}))
-    assert_same_run(workshop.train(flags), whole)
-    later = workshop.train(flags, "--steps 1", out="later")
-    assert json_lines(later / "rollouts/1.jsonl")[0]["prompt"].startswith("0 0 1 ")
+    tiny_tokenizer("{{ strftime_now('%y%j') | list | join(' ') }} " + TEMPLATE).save_pretrained(model)
+    flags, line = f"--model.path {model} --checkpoint.every 2", 'date = "2001-01-01"\n'
+    whole = workshop.train(flags, "--data.date 2001-01-01", out="whole")
+    assert line in (whole / "recipe.toml").read_text()
+    assert json_lines(whole / "rollouts/1.jsonl")[0]["prompt"].startswith("0 1 0 0 1 ")
+    for name in ("run", "released"):
+        interrupted(shutil.copytree(whole, tmp_path / name), 2)
+    recipe = tmp_path / "released/recipe.toml"  # the last release stored no date, but the file has one
+    recipe.write_text(recipe.read_text().replace(line, ""))
+    os.utime(recipe, (datetime(2001, 1, 1, 12).timestamp(),) * 2)
+    for name in ("run", "released"):
+        assert_same_run(workshop.train(flags, out=name), whole)
+
+    today, new = date.today(), workshop.train(flags, "--steps 1", out="new")
+    assert f'date = "{today}"\n' in (new / "recipe.toml").read_text()
+    assert json_lines(new / "rollouts/1.jsonl")[0]["prompt"].startswith(" ".join(f"{today:%y%j}"))
 
 
 def test_the_model_may_move_but_its_config_may_not_change(workshop, unbroken, tmp_path, tiny_folder, capsys):
@@ -243,26 +265,30 @@ def test_compressed_rollouts_hold_the_same_and_are_reported(workshop, unbroken, 
     assert "1.jsonl.gz is damaged" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("flags", ["", pytest.param("--model.lora_rank 2", marks=pytest.mark.slow)])
-def test_best_is_the_model_with_the_highest_score(workshop, tmp_path, monkeypatch, flags):
-    flags += f" --eval.files {workshop.held_out} --eval.every 1 --eval.keep_best true --eval.samples 3"
-    flags += " --checkpoint.every 1 --checkpoint.keep 9"
-    finish, scores = EvalFolder.finish, [0.2, 0.1, 0.3, 0.6, 0.4, 0.6, 0.5, 0.1]
+@pytest.mark.parametrize("rank", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_best_is_the_model_with_the_highest_score(workshop, tmp_path, rank):
+    flags = {"eval.files": [workshop.held_out], "eval.every": 1, "eval.keep_best": True, "eval.samples": 3}
+    flags |= {"model.lora_rank": rank, "checkpoint.every": 1, "checkpoint.keep": 9}
 
-    def with_chosen_scores(self):
-        results = finish(self)
-        return results | {"mean": results["mean"] | {"avg": scores[results["step"]]}}
+    def train(steps, changes=(), out=tmp_path / "run"):
+        def reward(response, answer, prompt):
+            if prompt.startswith("<s> user say"):  # one to train on
+                return coin(response, answer)
+            step = (out / "metrics.jsonl").read_text().count("\n")
+            return int(answer) < [2, 1, 3, 6, 4, 6, 5, 1][step]  # so many of the ten are right
 
-    monkeypatch.setattr(EvalFolder, "finish", with_chosen_scores)
+        given = flags | {"out": out, "steps": steps} | dict(changes)
+        return fest_fast.train(workshop.recipe, given, reward=reward).path
+
     for steps in (3, 6):
-        run = workshop.train(flags, f"--steps {steps}")
+        run = train(steps)
     step = json.loads((run / "best/best.json").read_text())["step"]
     assert step == 3
     out = fest_fast.export(run / f"checkpoints/{step}", tmp_path / "out")
     assert (out / "model.safetensors").read_bytes() == (run / "best/model.safetensors").read_bytes()
-    assert_same_run(run, workshop.train(flags, "--steps 6 --eval.keep_best false", out="whole"))
+    assert_same_run(run, train(6, {"eval.keep_best": False}, tmp_path / "whole"))
 
     (run / "best").rename(run / ".best.whole")  # as a kill in the middle of replacing it does
-    workshop.train(flags, "--steps 7 --eval.samples 2")
+    train(7, {"eval.samples": 2})
     assert (run / f"best-{step}/model.safetensors").read_bytes() == (out / "model.safetensors").read_bytes()
     assert json.loads((run / "best/best.json").read_text())["step"] == 7

@@ -6,12 +6,12 @@ import threading
 import pytest
 
 from fest_fast.rollout.calls import CallReader
-from fest_fast.run.health import Health
 from tests import agents
 from tests.agents import call, save_agent
 from tests.data.families import family_codec, times
 from tests.trainer.parts import sweep
 from tests.trainer.runs import json_lines
+from tests.trainer.test_trouble import reported_warnings
 
 from .runs import TURNS, said, small, workshop_in
 
@@ -99,10 +99,6 @@ def test_a_tools_error_shows_no_key(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("calls", "failures", "warns"), [(2, 2, True), (2, 1, False), (0, 0, False)])
-def test_a_run_warns_if_its_calls_keep_failing(calls, failures, warns):
-    health, line = (
-        Health(),
-        {"problems/length": 9, "problems/tool_calls": calls, "problems/tool_failures": failures},
-    )
-    said = [warning for step in range(1, 7) for warning in health.note(line | {"step": step})]
-    assert ["tool calls" in warning for warning in said] == [True] * warns
+def test_a_run_warns_if_its_calls_keep_failing(tmp_path, calls, failures, warns):
+    line = {"problems/length": 9, "problems/tool_calls": calls, "problems/tool_failures": failures}
+    assert ["tool calls" in text for _, text in reported_warnings(tmp_path, [line] * 6)] == [True] * warns
