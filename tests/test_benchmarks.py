@@ -12,7 +12,6 @@ from bench.kernel_tasks import Job, real_lengths
 from bench.record import Record
 from bench.timing import default_device
 from bench.workload import Workload
-from fest_fast.records import rollouts_of
 from fest_kernels._backend import Pass
 from fest_kernels._triton import tiles
 
@@ -83,7 +82,7 @@ def test_the_sweep_launches_each_candidate(tmp_path, monkeypatch):
 
 def test_the_workload_has_the_papers_shape():
     for groups in Workload(shrink=1).sampled(with_demos=True).values():
-        lengths = [len(rollout.response) for rollout in rollouts_of(groups)]
+        lengths = [len(rollout.response) for group in groups for rollout in group.rollouts]
         assert (len(lengths), round(sum(lengths) / 64, -2), max(lengths)) == (64, 2500, 8192)
 
 

@@ -10,8 +10,6 @@ import pytest
 import torch
 
 from fest_fast import RunError
-from fest_fast.methods import recipes
-from fest_fast.recipe.files import checked
 from fest_fast.verifier import Verifier
 from reproduce import jobs
 from reproduce.__main__ import PAGE, SAVED, main, saved_page
@@ -83,7 +81,7 @@ def test_saved_results_come_from_this_design():
 @pytest.mark.parametrize("arm", ARMS, ids=lambda arm: arm.name)
 def test_every_arms_settings_are_accepted(arm):
     flags = settings(Design(), arm.method, arm.point(grid(arm.tuned_as)[-1]), seed=1)
-    assert recipes.load_recipe(arm.method, checked(flags, "")).method == arm.method
+    assert load_recipe(arm.method, [f"--{key}={value}" for key, value in flags.items()]).method == arm.method
 
 
 def test_the_pages_tables_match_the_saved_results():

@@ -47,3 +47,7 @@ def made_up(rewards, seed=0, demos=False):
             )
         groups.append(Group(Prompt(prompt, "", Trace(prompt, ids(12)) if demos else None), rollouts))
     return groups
+
+
+def rollouts_of(groups):
+    return [rollout for group in groups for rollout in group.rollouts]

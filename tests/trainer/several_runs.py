@@ -3,13 +3,13 @@
 import json
 import sys
 
-from fest_fast import train
-from fest_fast.recipe.files import read_flags
+from fest_fast import cli
 
 
 def main():
-    for _, recipe, *flags in json.loads(sys.argv[1]):
-        train(recipe, read_flags(flags))
+    for arguments in json.loads(sys.argv[1]):
+        if status := cli.main(arguments):
+            sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -14,18 +14,16 @@ from transformers import AutoModelForCausalLM
 from fest_fast import InputError, evaluate, export, train
 from fest_fast.cli import main
 from fest_fast.data.streams import Stream
-from fest_fast.methods import Group, Method, Prompt, Rollout
-from fest_fast.methods.luffy import LUFFY
-from fest_fast.model.loading import load_config, load_model, load_tokenizer
-from fest_fast.recipe.schema import ModelSettings
-from fest_fast.verifier import Verdict
+from fest_fast.methods import Method, Prompt
 from tests import rewards
 from tests.tiny import load_recipe, tiny_model, tiny_tokenizer
 
+from .replay import assert_replays
 from .runs import assert_same_run, assert_same_weights, interrupted, json_lines
 
 QUICK = {"method": "grpo", "log.tensorboard": False}
 FLAGS = "--method grpo --log.tensorboard false"
+UNMOVED = "--method sft --steps 1 --optim.lr 1e-30 --checkpoint.every 0"  # ends with the model that it read
 IDS = torch.tensor([[0, 5, 7, 12, 6]])
 
 
@@ -58,16 +56,15 @@ def test_an_adapter_trains_resumes_exports_and_is_evaluated_as_its_merged_model(
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_an_adapter_on_a_tied_head_computes_what_it_did_or_is_refused(tiny_folder, tmp_path):
-    config = load_config(ModelSettings(str(tiny_folder)))
-    adapted(tiny_folder, target_modules=["lm_head"]).save_pretrained(tmp_path)  # merging moves both
-    with pytest.raises(InputError, match="computes something else"):
-        load_model(str(tmp_path), config)
+def test_an_adapter_on_a_tied_head_computes_what_it_did_or_is_refused(workshop, tiny_folder, capsys):
+    adapter = workshop.folder / "adapter"
+    adapted(tiny_folder, target_modules=["lm_head"]).save_pretrained(adapter)  # merging moves both
+    assert "computes something else" in workshop.refusal(capsys, "--model.path", adapter)
     model = adapted(tiny_folder, modules_to_save=["lm_head"])
     for parameter in filter(lambda x: x.requires_grad, model.parameters()):
         parameter.data += 0.1 * torch.randn_like(parameter)
-    model.save_pretrained(tmp_path)
-    loaded = load_model(str(tmp_path), load_config(ModelSettings(str(tmp_path))))
+    model.save_pretrained(adapter)
+    loaded = AutoModelForCausalLM.from_pretrained(workshop.train(UNMOVED, "--model.path", adapter) / "final")
     torch.testing.assert_close(loaded(IDS).logits, model(IDS).logits)
     assert not loaded.config.tie_word_embeddings
 
@@ -103,23 +100,21 @@ def test_seeds_are_one_group_with_a_model_in_memory_and_a_rewards_file_in_two_pl
     train(workshop.recipe, flags | {"steps": 2}, reward=f"{workshop.folder}/private-1/r.py:f", **given)
 
 
-def test_a_run_that_began_from_a_folder_takes_no_model_in_memory(workshop):
-    run = workshop.train(FLAGS, "--steps 1")
+def test_a_run_that_began_from_a_folder_takes_no_model_in_memory(workshop, one_step):
     with pytest.raises(InputError, match="began from model"):
-        train(workshop.recipe, QUICK | {"out": run}, model=tiny_model(), tokenizer=tiny_tokenizer())
-    assert not (run / "given-model").exists()
+        train(workshop.recipe, {"out": one_step}, model=tiny_model(), tokenizer=tiny_tokenizer())
+    assert not (one_step / "given-model").exists()
 
 
-def test_a_folder_with_both_a_model_and_an_adapter_is_refused(tiny_folder, tmp_path):
+def test_a_folder_with_both_a_model_and_an_adapter_is_refused(workshop, tiny_folder, tmp_path, capsys):
     adapted(tiny_folder).save_pretrained(both := shutil.copytree(tiny_folder, tmp_path / "both"))
-    with pytest.raises(InputError, match="a whole model and an adapter"):
-        load_config(ModelSettings(str(both)))
+    assert "a whole model and an adapter" in workshop.refusal(capsys, "--model.path", both)
 
 
-def test_luffys_demo_is_never_behind_its_group():
-    verdicts = [Verdict(True, "function", reward) for reward in (1.0, 2.0, 2.0)]
-    group = Group(Prompt([1], ""), [Rollout([1], [1], cut_off=False, verdict=x) for x in verdicts])
-    assert LUFFY(load_recipe("luffy"), None, ()).joint_advantages(group)[-1] == 3 / 4 * (2 - 7 / 4)
+def test_luffys_demo_is_never_behind_its_group(workshop):
+    flags = {"out": workshop.folder / "run", "method": "luffy", "steps": 1}
+    run = train(workshop.recipe, flags, reward=lambda response, answer: 1 + rewards.coin(response, answer))
+    assert 1 < assert_replays(run.path)[0]["demos/reward"] < 2
 
 
 def test_a_peft_model_in_memory_keeps_its_adapters(workshop, tiny_folder):
@@ -260,18 +255,11 @@ def test_each_source_keeps_its_share_and_its_passes(weights):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # peft looks for the base's config as it saves
-def test_an_adapter_and_its_base_by_their_hub_names(tiny_folder, tmp_path, monkeypatch):
-    """From a cache of the test's own."""
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-
-    def cached(name):
-        (refs := tmp_path / f"models--us--{name}/refs").mkdir(parents=True)
-        (refs / "main").write_text("0" * 40)
-        return refs.parent / "snapshots" / ("0" * 40)
-
-    shutil.copytree(tiny_folder, cached("base"))
-    (model := adapted("us/base")).save_pretrained(cached("adapter"))
-    config = load_config(ModelSettings("us/adapter"))
-    torch.testing.assert_close(load_model("us/adapter", config)(IDS).logits, model(IDS).logits)
-    assert load_tokenizer("us/adapter", config)[1] == [1, 2]
+def test_an_adapter_and_its_base_by_their_hub_names(workshop, tiny_folder, on_the_hub):
+    shutil.copytree(tiny_folder, on_the_hub("us/base"))
+    (model := adapted("us/base")).save_pretrained(on_the_hub("us/adapter"))
+    loaded = AutoModelForCausalLM.from_pretrained(
+        workshop.train(UNMOVED, "--model.path us/adapter") / "final"
+    )
+    torch.testing.assert_close(loaded(IDS).logits, model(IDS).logits)
+    assert loaded.generation_config.eos_token_id == [1, 2]

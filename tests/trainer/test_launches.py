@@ -9,7 +9,6 @@ from torch._dynamo.testing import CompileCounter
 from bench import launches
 from fest_fast.methods import Trace
 from fest_fast.model import fused_model, optimizer
-from fest_fast.model.allocator import use_expandable_segments
 
 from .parts import tiny_learner
 
@@ -69,7 +68,7 @@ def test_adapted_layers_share_their_compiled_graphs(monkeypatch):
 def test_training_has_expandable_segments_unless_the_user_has_set_the_allocator(monkeypatch, own):
     monkeypatch.delenv("PYTORCH_ALLOC_CONF", raising=False)
     monkeypatch.delenv("PYTORCH_CUDA_ALLOC_CONF", raising=False)
-    use_expandable_segments(False)
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
     if own:
         monkeypatch.setenv(own, "max_split_size_mb:512")
     tiny_learner()

@@ -9,11 +9,10 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from fest_fast.methods.registry import METHODS
-from fest_fast.records import rollouts_of
 from tests.kernels.test_cost import multiplications
 from tests.tiny import save_tiny, tiny_model
 
-from .parts import made_up, sweep, tiny_learner
+from .parts import made_up, rollouts_of, sweep, tiny_learner
 from .replay import LOUD, assert_replays
 from .runs import assert_same_run, interrupted
 from .test_methods import CASES

@@ -8,10 +8,9 @@ import pytest
 import torch
 
 from fest_fast.methods import Part, Rollout, Tally, centred_rewards
-from fest_fast.records import rollouts_of
 from tests.tiny import EOS, load_recipe, tiny_model, tiny_tokenizer
 
-from .parts import made_up, sweep, tiny_learner
+from .parts import made_up, rollouts_of, sweep, tiny_learner
 from .replay import LOUD, assert_replays
 from .runs import assert_same_run, interrupted, json_lines, launch
 

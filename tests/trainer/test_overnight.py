@@ -16,6 +16,7 @@ from tests.tiny import load_recipe, save_tiny, tiny_model
 from .replay import LOUD, assert_replays
 from .runs import assert_same_run, interrupted, json_lines
 from .sampling import assert_loops_only_shorten, sample
+from .test_settings import refusal
 
 BASELINE = f"{LOUD} --loss.w_baseline true --checkpoint.every 1"
 
@@ -43,9 +44,8 @@ def test_the_baseline_is_over_all_ranks(workshop):
 
 
 @pytest.mark.parametrize("method", ["fest-dpo", "fest-grpo-nll", "grpo", "grpo-g"])
-def test_a_baseline_that_would_do_nothing_is_refused(method):
-    with pytest.raises(ValueError, match="w_baseline = true"):
-        load_recipe(method, ["--loss.w_baseline", "true"])
+def test_a_baseline_that_would_do_nothing_is_refused(method, capsys):
+    assert "w_baseline = true" in refusal(capsys, method, "--loss.w_baseline", "true")
 
 
 def noise(count, seed=0):

@@ -1,6 +1,7 @@
 """A reward of one's own, through training, `eval`, `data` and the report."""
 
 import json
+import re
 from statistics import fmean
 
 import pytest
@@ -8,7 +9,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from fest_fast import evaluate, train
 from fest_fast.cli import main
-from fest_fast.verifier.advice import right_at_warning
 from tests.tiny import BOS, EOS, OTHER_EOS, tiny_tokenizer
 
 from .runs import json_lines
@@ -75,9 +75,21 @@ def test_rewards_that_never_reach_the_threshold_get_one_warning(workshop, withou
     assert "data" in workshop.refusal(capsys, GRADED, "--steps 3")
 
 
-def test_the_threshold_is_not_blamed_for_rewards_of_0_and_1():
-    assert not any(right_at_warning(*seen) for seen in [(0, 0, 0), (1, 1, 1), (0, 1, 0.5), (-1, -1, 0)])
-    assert "raise reward.right_at" in right_at_warning(1, 5, 1)
+def test_the_threshold_is_not_blamed_for_rewards_of_0_and_1(workshop, capsys):
+    by_step, warned = [(0, 0), (1, 1), (0, 1), (-1, -1), (1, 5)], []
+    (done := workshop.folder / "done").write_text("0")
+
+    def reward(response, answer):
+        return by_step[int(done.read_text())][int(answer) % 2]
+
+    def after_step(metrics):
+        done.write_text(str(metrics["step"]))
+        warned.append(re.findall(r"\w+ reward.right_at", capsys.readouterr().out))
+
+    flags = {"out": workshop.folder / "run", "method": "grpo", "steps": 5, "checkpoint.every": 0}
+    flags |= {"rollout.prompts": 10, "rollout.max_tokens": 1}
+    train(workshop.recipe, flags, reward=reward, callbacks=[after_step])
+    assert warned == [[], [], [], [], ["raise reward.right_at"]]
 
 
 def test_a_function_that_raises_is_located_once(workshop, capsys):

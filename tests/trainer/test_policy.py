@@ -15,11 +15,10 @@ from fest_fast.methods import Group, Part, Rollout, Tally, Trace
 from fest_fast.model import attention
 from fest_fast.model.fused_model import FusedModel
 from fest_fast.model.packing import micro_batches, size_of
-from fest_fast.records import Update, rollouts_of
 from fest_kernels._torch_backend import TorchBackend
 from tests.tiny import tiny_model
 
-from .parts import made_up, tiny_learner
+from .parts import made_up, rollouts_of, tiny_learner
 
 
 @pytest.mark.parametrize(
@@ -61,14 +60,11 @@ def test_one_ragged_batch_gives_one_gradient_in_1_2_and_7_micro_batches(method):
     tokens = size_of(rollouts_of(made_up(rewards)))
     for count, capacity in ((1, tokens), (2, tokens - 1), (7, 1)):
         learner = tiny_learner(method=method, optim__micro_batch_tokens=capacity)
-        update = Update(Part.of("problems", made_up(rewards)), Part.of("demos", made_up(rewards, demos=True)))
-        assert (
-            len(list(micro_batches(rollouts_of(update.problems.groups), capacity, torch.device("cpu"))))
-            == count
-        )
+        problems = Part.of("problems", made_up(rewards))
+        assert len(list(micro_batches(problems.rollouts, capacity, torch.device("cpu")))) == count
         learner.optimizer.zero_gradient()
-        learner.method.on_problems(update.problems, Tally())
-        learner.method.on_demos(update.demos, Tally())
+        learner.method.on_problems(problems, Tally())
+        learner.method.on_demos(Part.of("demos", made_up(rewards, demos=True)), Tally())
         gradients.append(learner.optimizer.gradient)
     assert all((gradient - gradients[0]).norm() < 1e-5 * gradients[0].norm() for gradient in gradients)
 

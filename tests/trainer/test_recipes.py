@@ -1,5 +1,6 @@
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,10 +10,9 @@ from transformers import AutoConfig
 
 from fest_fast.cli import main
 from fest_fast.methods.registry import METHODS
-from fest_fast.model import loading
-from fest_fast.recipe.files import SHIPPED, recipe_text
-from fest_fast.recipe.schema import Recipe
 from tests.tiny import load_recipe
+
+from .runs import settings
 
 ROOT = Path(__file__).parents[2]
 
@@ -57,14 +57,12 @@ def test_the_version_is_the_changelogs(capsys):
     assert capsys.readouterr().out == f"fest-fast {version}\n"
 
 
-def test_the_papers_model_gets_the_papers_rope(tiny_folder, monkeypatch):
-    settings = Recipe().changed({"model.path": str(tiny_folder)}).model
-    assert (
-        loading.load_config(settings).rope_parameters
-        == AutoConfig.from_pretrained(tiny_folder).rope_parameters
-    )
-    monkeypatch.setattr(loading, "PAPER_MODEL", str(tiny_folder))
-    config = loading.load_config(settings)
+def test_the_papers_model_gets_the_papers_rope(workshop, unbroken, tiny_folder, on_the_hub):
+    plain, start = (AutoConfig.from_pretrained(folder) for folder in (unbroken() / "final", tiny_folder))
+    assert plain.rope_parameters == start.rope_parameters
+    shutil.copytree(tiny_folder, on_the_hub("Qwen/Qwen2.5-Math-1.5B"))
+    run = workshop.train("--model.path Qwen/Qwen2.5-Math-1.5B --method sft --steps 1")
+    config = AutoConfig.from_pretrained(run / "final")
     assert (config.rope_parameters["rope_theta"], config.max_position_embeddings) == (40_000, 16_384)
 
 
@@ -73,36 +71,35 @@ def test_a_list_on_the_command_line(flags):
     assert load_recipe("fest-dpo", flags.split()).loss.betas == (1.0, 2.0, 3.0)
 
 
-def test_a_written_recipe_reads_back_the_same(tmp_path):
-    flags = [
-        "--data.system-prompt",
-        'In \\boxed{} "é" 🙂\n\x7f',
-        "--out",
-        "12",
-        "--optim.max_grad_norm",
-        "inf",
-    ]
-    recipe = load_recipe("quickstart", flags)
-    (tmp_path / "r.toml").write_text("\ufeff" + recipe_text(recipe))
-    assert load_recipe(str(tmp_path / "r.toml")) == recipe
+def test_a_written_recipe_reads_back_the_same(workshop, tmp_path, monkeypatch, request):
+    monkeypatch.syspath_prepend(request.config.rootpath)
+    monkeypatch.chdir(tmp_path)
+    flags = ["--data.system-prompt", 'In \\boxed{} "é" 🙂\n\x7f', "--out", "12"]
+    flags += ["--optim.max_grad_norm", "inf", "--method", "sft", "--steps", "1"]
+    assert main(["train", str(workshop.recipe), *flags]) == 0
+    Path("r.toml").write_text("\ufeff" + Path("12/recipe.toml").read_text())
+    asked, read = load_recipe(str(workshop.recipe), flags).values(), load_recipe("r.toml").values()
+    assert read == {key: read[key] if value == "auto" else value for key, value in asked.items()}
 
 
-def test_the_manual_and_the_help_show_every_setting(capsys):
+def test_the_manual_and_the_help_show_every_setting(unbroken, capsys):
     script = runpy.run_path(ROOT / "scripts/recipe_table.py")
     assert (ROOT / "docs/recipes.md").read_text() == script["page_with_table"]()
+    stored = settings(unbroken())
+    capsys.readouterr()
     with pytest.raises(SystemExit):
         main(["train", "--help"])
     parts = capsys.readouterr().out.split("\n\n")
     listed = {x.split("\n")[0]: re.findall(r"(?m)^  --(\S+) .*\n      \S", x) for x in parts}
     first, *rest = filter(None, listed.values())
     assert len(first) == 12 and {"model.path", "data.problems", "optim.lr"} < set(first)
-    assert sorted(key for keys in (first, *rest) for key in keys) == sorted(Recipe().values())
-    assert listed["more, of [checkpoint]:"] == [x for x in Recipe().values() if x.startswith("checkpoint.")]
+    assert sorted(key for keys in (first, *rest) for key in keys) == sorted(stored)
+    assert listed["more, of [checkpoint]:"] == [x for x in stored if x.startswith("checkpoint.")]
 
 
 def test_the_shipped_problems_are_what_their_script_makes():
     made = subprocess.check_output([sys.executable, ROOT / "scripts/make_sums.py"], text=True)
-    assert made == (SHIPPED / "sums.jsonl").read_text()
+    assert made == (ROOT / "fest_fast/recipes/sums.jsonl").read_text()
 
 
 def test_every_experiment_in_the_manual_is_a_recipe_with_a_folder_of_its_own():

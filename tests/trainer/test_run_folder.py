@@ -1,24 +1,17 @@
-import tomllib
-
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from fest_fast.recipe.schema import Recipe
-from fest_fast.recipe.values import read_toml
 from tests.tiny import BOS, EOS, OTHER_EOS, WORDS, load_recipe
 
-from .runs import json_lines
+from .runs import json_lines, settings
 
 
 def test_the_folder_holds_what_the_manual_says(workshop, capsys):
     run = workshop.train("--checkpoint.every 1")
-    assert set(read_toml(run / "recipe.toml")) == set(Recipe().values())
+    assert settings(run).keys() == load_recipe("fest-grpo").values().keys()
     assert '"auto"' not in (run / "recipe.toml").read_text()
-    assert (
-        list(load_recipe(str(run / "recipe.toml")).loss.betas)
-        == tomllib.loads((run / "recipe.toml").read_text())["loss"]["betas"]
-    )
+    assert list(load_recipe(str(run / "recipe.toml")).loss.betas) == settings(run)["loss.betas"]
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["2", "3"]
     assert AutoModelForCausalLM.from_pretrained(run / "final").dtype == torch.float32
     assert AutoTokenizer.from_pretrained(run / "final").chat_template

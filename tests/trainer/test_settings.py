@@ -6,15 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from fest_fast import InputError
 from fest_fast.cli import main
 from fest_fast.methods.refusals import READ_BY
 from fest_fast.methods.registry import METHODS
-from fest_fast.recipe.values import read_toml
 from tests.tiny import load_recipe
 
-from .runs import json_lines
+from .runs import json_lines, settings
 from .test_resume import RELEASED
+
+
+def refusal(capsys, recipe, *flags):
+    assert main(["plan", str(recipe), "--device", "gh200", *flags]) == 2
+    return capsys.readouterr().err
 
 
 def test_the_rate_decays_to_half_of_any_start_and_each_step_shows_it(workshop, capsys):
@@ -25,10 +28,9 @@ def test_the_rate_decays_to_half_of_any_start_and_each_step_shows_it(workshop, c
     assert "lr 7.5e-07" in capsys.readouterr().out
 
 
-def test_a_rate_that_would_rise_is_refused(tmp_path):
+def test_a_rate_that_would_rise_is_refused(tmp_path, capsys):
     (recipe := tmp_path / "mine.toml").write_text("[optim]\nlr = 1e-5\nfinal_lr = 5e-6")
-    with pytest.raises(InputError, match=r"final_lr \(5e-06\) is above optim.lr \(1e-06\)"):
-        load_recipe(str(recipe), ["--optim.lr", "1e-6"])
+    assert "final_lr (5e-06) is above optim.lr (1e-06)" in refusal(capsys, recipe, "--optim.lr", "1e-6")
     assert load_recipe("quickstart", ["--optim.lr", "1e-6"]).optim.final_lr == "auto"
 
 
@@ -56,10 +58,8 @@ def test_a_rate_that_would_rise_is_refused(tmp_path):
         ("grpo --model.lora_alpha 8", "needs model.lora_rank above 0"),
     ],
 )
-def test_a_setting_that_would_do_nothing_is_refused(line, cause):
-    name, *flags = line.split()
-    with pytest.raises(InputError, match=cause):
-        load_recipe(name, flags)
+def test_a_setting_that_would_do_nothing_is_refused(capsys, line, cause):
+    assert cause in refusal(capsys, *line.split())
 
 
 @pytest.mark.parametrize("key", [key for key in READ_BY if key.startswith("loss.")])
@@ -69,11 +69,11 @@ def test_a_coefficient_is_refused_for_just_the_methods_that_never_read_it(key):
         assert issubclass(method, READ_BY[key]) == reads, method
 
 
-def test_one_file_may_serve_several_methods(tmp_path):
+def test_one_file_may_serve_several_methods(tmp_path, capsys):
     (recipe := tmp_path / "mine.toml").write_text("[loss]\ndpo_coef = 0.5")
-    assert load_recipe(str(recipe), ["--method", "grpo"]).method == "grpo"
-    with pytest.raises(InputError, match="does nothing in fest-grpo"):
-        load_recipe(str(recipe))
+    assert main(["plan", str(recipe), "--device", "gh200", "--method", "grpo"]) == 0
+    assert capsys.readouterr().out.startswith("grpo on ")
+    assert "does nothing in fest-grpo" in refusal(capsys, recipe)
 
 
 def test_a_resumed_run_keeps_what_the_command_leaves_out(workshop):
@@ -98,7 +98,7 @@ def test_a_run_of_the_last_release_goes_on_as_it_was_but_for_the_grader(tmp_path
         assert main(["train", "fest-grpo", "--out", str(run), "--steps", steps]) == 0
     said = capsys.readouterr().out
     assert said.count("the built-in grader had changed") == 1 and "read differently" not in said
-    stored = read_toml(run / "recipe.toml")
+    stored = settings(run)
     assert (stored["data.keep_system_messages"], stored["optim.final_lr"]) == (False, 5e-6)
     assert "system" not in json_lines(run / "rollouts/5.jsonl")[0]["prompt"]
     assert {path: path.read_bytes() for path in kept} == kept and not list(run.glob("abandoned*"))
