@@ -58,9 +58,9 @@ def test_a_checkpoint_gives_the_final_model_of_a_run_that_ended_there(workshop, 
         assert (tmp_path / "out" / name).read_bytes() == (kept / name).read_bytes(), name
 
 
-def test_each_way_of_naming_a_step(workshop, unbroken, tmp_path, capsys):
+def test_each_way_of_naming_a_step(unbroken, tmp_path, capsys):
     run = shutil.copytree(unbroken(EVERY_STEP), tmp_path / "run")
-    second = weights(workshop.train("--steps 2", out="short"))
+    second = weights(unbroken("--steps 2"))
     assert_same(export(run, tmp_path / "a"), weights(run))
     assert_same(export(run, tmp_path / "b", "--step", 2), second)
     (tmp_path / "latest").symlink_to(run / "checkpoints/2")

@@ -107,11 +107,11 @@ def test_data_runs_the_reward_on_the_demos(without_golds, tiny_folder, capsys, w
     assert "warning: the reward fails 1 of the demos" in out
 
 
-def test_a_run_from_before_the_setting_goes_on_without_special_tokens(workshop):
+def test_a_run_from_before_the_setting_goes_on_without_special_tokens(workshop, one_step):
     def texts(path):
         return " ".join(row["response"] for row in json_lines(path))
 
-    run = workshop.train("--steps 1")
+    run = one_step
     assert "<s>" in texts(run / "rollouts/1.jsonl")
     recipe = run / "recipe.toml"
     assert "special_tokens = true" in recipe.read_text()

@@ -60,7 +60,7 @@ def test_a_gpus_tolerance_allows_rounding_but_not_lost_moments(workshop, unbroke
 
 
 def test_raising_steps_extends_a_finished_run_and_keeps_its_model(workshop, unbroken, capsys):
-    short = weights(workshop.train("--steps 2"))
+    short = weights(shutil.copytree(unbroken("--steps 2"), workshop.folder / "run"))
     assert "raise steps above 2 to extend it" in workshop.refusal(capsys, "--steps 2")
     assert "a finished run with seed = 0, not 1" in workshop.refusal(capsys, "--seed 1")
     assert_same_run(run := workshop.train(), unbroken())
@@ -127,9 +127,8 @@ def test_a_run_never_starts_again_unasked(workshop, capsys):
     assert saved(run) == ["2"]
 
 
-def test_a_full_disk_leaves_the_last_good_checkpoint(workshop, capsys):
-    flags = "--checkpoint.every 1 --checkpoint.keep 1"
-    run = workshop.train(flags, "--steps 1")
+def test_a_full_disk_leaves_the_last_good_checkpoint(workshop, one_step, capsys):
+    flags, run = "--checkpoint.every 1 --checkpoint.keep 1", one_step
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # room for all but a checkpoint
     try:
