@@ -1,7 +1,5 @@
 """What watches a run between its steps: the user's callbacks, and the line on its pace."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -54,13 +52,6 @@ def test_a_callback_that_fails_costs_no_step(workshop, callback, cause):
 def test_callbacks_are_a_list_of_functions(workshop):
     with pytest.raises(InputError, match="a list of functions"):
         train(workshop.recipe, {"out": workshop.folder / "run"}, callbacks=print)
-
-
-def test_a_run_explains_its_columns_once_and_says_when_it_will_end(workshop, capsys):
-    workshop.train()
-    shown = capsys.readouterr().out
-    assert shown.count("entropy: nats a token") == 1
-    assert len(re.findall(r"a step takes: sampling [\d.]+ s, update .* ends in [\d.]+ seconds", shown)) == 1
 
 
 def test_the_pace_is_that_of_the_last_steps_and_stands_beside_the_plans():

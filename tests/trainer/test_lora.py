@@ -125,6 +125,6 @@ def test_a_setting_that_came_after_a_run_began_cannot_change_it(workshop, capsys
     assert "model.lora_rank = 0, not 2" in workshop.refusal(capsys, "--model.lora_rank 2")
 
 
-def test_a_full_runs_recipe_does_not_fix_the_adapters_scale(workshop):
-    workshop.recipe = workshop.train("--steps 1", out="full") / "recipe.toml"
+def test_a_full_runs_recipe_does_not_fix_the_adapters_scale(workshop, unbroken):
+    workshop.recipe = unbroken("--steps 1") / "recipe.toml"
     assert "lora_alpha = 8.0" in (workshop.train("--model.lora_rank 4") / "recipe.toml").read_text()

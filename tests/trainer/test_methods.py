@@ -68,12 +68,9 @@ def test_with_no_entropy_bonus_only_groups_with_no_advantage_are_skipped(worksho
     assert_replays(workshop.train(FLAGS, f"--method {method} --loss.entropy_coef 0 --steps 2"))
 
 
-def test_logging_the_terms_apart_changes_nothing(workshop):
-    plain, apart = (
-        workshop.train("--steps 1", out="plain"),
-        workshop.train("--steps 1 --log.term_grad_norms true"),
-    )
-    assert_same_weights(apart, plain)
+def test_logging_the_terms_apart_changes_nothing(workshop, unbroken):
+    apart = workshop.train("--steps 1 --log.term_grad_norms true")
+    assert_same_weights(apart, unbroken("--steps 1"))
     (line,) = json_lines(apart / "metrics.jsonl")
     quantiles = line["z_quantiles"]
     assert (len(quantiles), quantiles[0], quantiles[-1]) == (21, line["z_min"], line["z_max"])

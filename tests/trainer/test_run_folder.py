@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -7,7 +9,7 @@ from tests.tiny import BOS, EOS, OTHER_EOS, WORDS, load_recipe
 from .runs import json_lines, settings
 
 
-def test_the_folder_holds_what_the_manual_says(workshop, capsys):
+def test_the_folder_and_the_output_hold_what_the_manual_says(workshop, capsys):
     run = workshop.train("--checkpoint.every 1")
     assert settings(run).keys() == load_recipe("fest-grpo").values().keys()
     assert '"auto"' not in (run / "recipe.toml").read_text()
@@ -38,7 +40,10 @@ def test_the_folder_holds_what_the_manual_says(workshop, capsys):
     assert line["z_min"] < line["z"] < line["z_max"] and 0 < line["w"] < 1
     assert 0 < line["seconds/sample"] + line["seconds/backward"] < line["seconds"]
     assert line["peak_memory_gib"] > 0
-    shown = [text for text in capsys.readouterr().out.splitlines() if text.startswith("step ")]
+    said = capsys.readouterr().out
+    assert said.count("entropy: nats a token") == 1
+    assert len(re.findall(r"a step takes: sampling [\d.]+ s, update .* ends in [\d.]+ seconds", said)) == 1
+    shown = [text for text in said.splitlines() if text.startswith("step ")]
     assert len(shown) == 3 and f"reward {line['reward']:.3f}" in shown[1] and shown[1].endswith(" left")
 
 
