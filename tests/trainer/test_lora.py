@@ -9,11 +9,10 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from fest_fast.methods.registry import METHODS
-from fest_fast.records import rollouts_of
 from tests.kernels.test_cost import multiplications
 from tests.tiny import save_tiny, tiny_model
 
-from .parts import made_up, sweep, tiny_learner
+from .parts import made_up, rollouts_of, sweep, tiny_learner
 from .replay import LOUD, assert_replays
 from .runs import assert_same_run, interrupted
 from .test_methods import CASES
@@ -126,6 +125,6 @@ def test_a_setting_that_came_after_a_run_began_cannot_change_it(workshop, capsys
     assert "model.lora_rank = 0, not 2" in workshop.refusal(capsys, "--model.lora_rank 2")
 
 
-def test_a_full_runs_recipe_does_not_fix_the_adapters_scale(workshop):
-    workshop.recipe = workshop.train("--steps 1", out="full") / "recipe.toml"
+def test_a_full_runs_recipe_does_not_fix_the_adapters_scale(workshop, unbroken):
+    workshop.recipe = unbroken("--steps 1") / "recipe.toml"
     assert "lora_alpha = 8.0" in (workshop.train("--model.lora_rank 4") / "recipe.toml").read_text()

@@ -7,7 +7,6 @@ from itertools import product
 import pytest
 
 from fest_fast.methods.registry import METHODS
-from fest_fast.recipe.schema import LossSettings
 from tests.tiny import load_recipe
 
 from .parts import sweep
@@ -18,7 +17,7 @@ from .runs import assert_same_run, assert_same_weights, interrupted, json_lines
 FLAGS = f"{LOUD} --steps 4 --loss.queue_size 3 --optim.extra_lr 5e-3 --log.term_grad_norms true"
 FLAGS += " --optim.final_lr 1e-3 --log.tensorboard false --checkpoint.every 2"
 CASES = {name: f"--method {name}" for name in METHODS} | {
-    "sft": f"--method sft --loss.entropy_coef {LossSettings().entropy_coef}",  # any other would be idle
+    "sft": "--method sft --loss.entropy_coef 1e-4",  # any but the default would be idle
     "spin, refreshed": "--method spin --loss.refresh_every 2 --checkpoint.every 3",
     "mifo, 1 right of 8": "--method mifo --rollout.group_size 8 --rollout.prompts 2 --loss.queue_size 2",
 }
@@ -69,12 +68,9 @@ def test_with_no_entropy_bonus_only_groups_with_no_advantage_are_skipped(worksho
     assert_replays(workshop.train(FLAGS, f"--method {method} --loss.entropy_coef 0 --steps 2"))
 
 
-def test_logging_the_terms_apart_changes_nothing(workshop):
-    plain, apart = (
-        workshop.train("--steps 1", out="plain"),
-        workshop.train("--steps 1 --log.term_grad_norms true"),
-    )
-    assert_same_weights(apart, plain)
+def test_logging_the_terms_apart_changes_nothing(workshop, unbroken):
+    apart = workshop.train("--steps 1 --log.term_grad_norms true")
+    assert_same_weights(apart, unbroken("--steps 1"))
     (line,) = json_lines(apart / "metrics.jsonl")
     quantiles = line["z_quantiles"]
     assert (len(quantiles), quantiles[0], quantiles[-1]) == (21, line["z_min"], line["z_max"])
