@@ -48,7 +48,7 @@ class Health:
         stream = "problems" if "problems/length" in self._steps[-1] else "demos"
         if self._steps[-1].get("reward_changed"):
             signs[f"reward {self._steps[-1]['step']}"] = (
-                "the reward's code, the built-in grader, a tool or the environment had changed, so rewards "
+                "the reward's code, a tool, the environment or the built-in grader had changed, so rewards "
                 "from here on are not like those before"
             )
         if skipped := self._skipped():

@@ -48,6 +48,7 @@ def test_only_what_the_student_fails_is_asked_and_a_run_brings_its_settings(demo
     assert "the student solved 5 of 10" in demos(server.url, f"{flags} --count 6", status=1)
     assert sorted(server.asked) == [f"say {n}" for n in (1, 3, 5, 7, 9)] and len(entries("screening")) == 10
     assert server.bodies[0]["max_completion_tokens"] == 9 and not Path("demos.jsonl.attempts/.model").exists()
+    assert "other screening" in demos(server.url, f"{flags} --count 6 --samples 3", status=2)
     assert "unsolved_by" in demos(server.url, "--count 6 --reward.function even:grade", status=2)
 
 

@@ -133,7 +133,7 @@ def test_a_list_of_rewards_is_summed_and_each_is_a_part(workshop):
         return {"reward": 1 / (answer != "9"), "words": len(response.split())}
 
     flags = QUICK | {"out": workshop.folder / "run", "steps": 1, "rollout.prompts": 10, "reward.right_at": 2}
-    run = train(workshop.recipe, flags, reward=["tests.rewards:coin", short, coin, "math"])
+    run = train(workshop.recipe, flags, reward=["tests.rewards:coin", short, coin])
     rows = json_lines(run.path / "rollouts/1.jsonl")
     for row in rows:
         parts, text = row.get("parts"), row["response"]
@@ -141,8 +141,8 @@ def test_a_list_of_rewards_is_summed_and_each_is_a_part(workshop):
             assert (row["reward"], parts) == (0, None)
         else:
             own = {"coin": rewards.coin(text, row["answer"]), "short": short([text])[0], "coin_3": 1}
-            assert parts == own | {"coin_3/words": len(text.split()), "math": parts["math"]}
-            assert row["reward"] == sum(own.values()) + parts["math"]
+            assert parts == own | {"coin_3/words": len(text.split())}
+            assert row["reward"] == sum(own.values())
     (line,) = run.metrics
     assert (line["reward/coin_3"], line["verifier/error"]) == (1, 3)
     assert line["problems/all_wrong"] == 1 - len({row["group"] for row in rows if row["reward"] >= 2}) / 10

@@ -39,6 +39,7 @@ def test_beside_a_built_in_reward_a_format_alone_is_not_right_and_a_row_needs_a_
     reward = ["math", lambda completions, **_: [1.0] * len(completions)]
     (scores,) = evaluate(workshop.model, {"a": rows}, SHORT, reward=reward)["benchmarks"].values()
     assert (scores["problems"], scores["reward"], scores["avg"]) == (1, 1, 0)
+    assert scores["parts"] == {"math": 0, "lambda": 1}
     run = train(workshop.recipe, ONE_STEP | {"method": "grpo"}, problems=rows, reward=reward)
     assert run.metrics[0]["problems/all_wrong"] == 1 and main(["report", "run"]) == 0
     page = Path("report.html").read_text()
