@@ -1,16 +1,9 @@
 """Finds the code that "package.module:name" or "file.py:name" stands for."""
 
-import hashlib
-import inspect
-import json
 import os
 import pkgutil
 import sys
-from contextlib import suppress
-from dataclasses import is_dataclass
-from functools import partial
 from importlib.machinery import PathFinder
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -87,52 +80,3 @@ def module_files(name: str) -> list[Path]:
 def is_findable(name: str) -> bool:
     """Whether another process could import it."""
     return not (name.startswith("__main__:") or "<" in name)
-
-
-def code_digest(name: str) -> str:
-    """Of its whole module; or where no name finds it, of its own lines and the arguments that made it."""
-    source, code = b"", name.value if isinstance(name, Named) else None
-    with suppress(OSError, TypeError, LookupError, AttributeError, ValueError):
-        if not is_findable(name) or (code is not None and code is not _found(name)):
-            contents = _contents(code or _found(name))
-            source = json.dumps(contents, default=_within, skipkeys=True).encode()
-        else:
-            source = module_files(name)[-1].read_bytes()
-    return hashlib.sha256(source).hexdigest()[:16] if source else ""
-
-
-def _found(name: str) -> Any:
-    """Among the modules that are loaded."""
-    module, _, inner = name.partition(":")
-    with suppress(KeyError, AttributeError):
-        return attrgetter(inner)(sys.modules[module])
-    return None
-
-
-def _contents(code: Any) -> list[Any]:
-    """Without what an object notes as it runs, such as a count or a temporary folder."""
-    if isinstance(code, partial):
-        return [_contents(code.func), code.args, code.keywords]
-    if inspect.isfunction(code):
-        return [_lines(code.__code__), code.__defaults__, inspect.getclosurevars(code).nonlocals]
-    if inspect.ismethod(code):
-        return _contents(code.__self__)
-    if not inspect.isclass(code):
-        made_with = inspect.signature(type(code).__init__).parameters
-        return [_contents(type(code)), [getattr(code, name, None) for name in made_with]]
-    # A notebook's class has no source, but its methods have.
-    members = {name: getattr(x, "fget", x) for name, x in inspect.getmembers(code)}
-    return [_lines(code), [x if name.isupper() else _lines(x) for name, x in members.items()]]
-
-
-def _within(value: Any) -> Any:
-    """Most objects count by their type alone: a client's or a model's state differs in each process."""
-    if isinstance(value, partial) or (is_dataclass(value) and not inspect.isclass(value)):
-        return _contents(value)
-    return _lines(value) or type(value).__name__
-
-
-def _lines(code: Any) -> str:
-    with suppress(OSError, TypeError):
-        return inspect.getsource(code)
-    return ""

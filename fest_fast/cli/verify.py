@@ -14,7 +14,7 @@ from ..data.conversations import Conversation
 from ..data.examples import Example, examples_in
 from ..data.files import read_rows
 from ..data.golds import read_gold, read_gold_as_written
-from ..data.rows import Row, bad_row, column_name, problems_row
+from ..data.rows import OwnRows, Row, bad_row, column_name
 from ..data.shapes import MARK
 from ..data.solutions import as_truth
 from ..data.table import Table
@@ -41,14 +41,14 @@ def run(options: Namespace) -> int:
     numbers, rows = zip(*numbered, strict=True)
     with Grader(recipe.reward) as grader:
         asked = _as_in_training(numbered, Table(options.file, recipe.data, with_rows=True))
-        responses = []
+        responses, own_rows = [], OwnRows()
         for place, (number, row) in enumerate(numbered):
             try:
                 text = _text(row, "response")
                 gold = asked.get(place) or _bare_gold(row, grader, cleans=cleans is True)
             except InputError as error:
                 raise bad_row(options.file, number, error) from None
-            gold = replace(gold, row=pickle.dumps(problems_row(row))) if grader.reads_rows else gold
+            gold = replace(gold, row=pickle.dumps(own_rows.of(row))) if grader.reads_rows else gold
             prompt = _cell(row, "rendered_prompt", str) or _cell(row, "prompt", str)
             prompt = prompt or str(gold.problem) or _cell(row, "problem", str)
             ids = [n for n in _cell(row, "response_ids", list) if type(n) is int]
@@ -56,6 +56,8 @@ def run(options: Namespace) -> int:
             responses.append(Response(text, gold, prompt, ids, cut_off, stored_dialogue(row)))
         if cleans == "auto" and recipe.reward.function == "math-verify":
             _warn_of_unclean([x.gold.answer for place, x in enumerate(responses) if place not in asked])
+        for note in own_rows.notes():
+            print(note, file=sys.stderr)
         verdicts = grader.grade(responses)
     for row, verdict in zip(rows, verdicts, strict=True):
         added: Row = {"correct": verdict.correct, "decided_by": verdict.decided_by}

@@ -127,7 +127,7 @@ def read_source(
         {part: table.source_of(part) for part, names in table.found.items() if names},
         tuple(table.headings),
         tuple(table.lacks_named),
-        (*table.notes, *(f"left out {count}" for count in counts)),
+        (*table.notes, *table.own_rows.notes(), *(f"left out {count}" for count in counts)),
         rows,
         digest.hexdigest(),
     )

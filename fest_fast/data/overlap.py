@@ -18,16 +18,20 @@ _BETWEEN_SENTENCES, _WORD = re.compile(r"(?<=[.?!:]) "), re.compile(r"[^\W\d]{2,
 
 def shared_problems(ours: Sequence[Example], others: Iterable[Sequence[Example]]) -> set[Conversation]:
     """Those of one file that another has too: under any system message, and any instruction of either's."""
-    asked, bare = set[str](), set[str]()
+    asked, golds_of_bare = set[str](), defaultdict(set)
     for examples in others:
         asked.update(question_key(example.problem) for example in examples)
-        bare.update(form for _, form in _without_instructions(examples))
+        for example, form in _without_instructions(examples):
+            golds_of_bare[form].add(example.answer)
     if not asked:
         return set()
-    shared = {x.problem for x in ours if (key := question_key(x.problem)) in asked or key in bare}
-    # "3 and 4" may be all that is left of two different tasks.
-    asked.update(form for form in bare if len(_WORD.findall(form)) > 1)
-    return shared | {problem for problem, form in _without_instructions(ours) if form in asked}
+    shared = {x.problem for x in ours if (key := question_key(x.problem)) in asked or key in golds_of_bare}
+    for example, form in _without_instructions(ours):
+        # What is left once both lose their instructions may be of two tasks, as "3 and 4" is.
+        has_its_gold = example.answer and example.answer in golds_of_bare.get(form, ())
+        if form in asked or (has_its_gold and len(_WORD.findall(form)) > 1):
+            shared.add(example.problem)
+    return shared
 
 
 def question_key(problem: Conversation) -> str:
@@ -35,14 +39,14 @@ def question_key(problem: Conversation) -> str:
     return problem_key(" ".join(turn.content for turn in asked if turn.role != "system"))
 
 
-def _without_instructions(examples: Sequence[Example]) -> Iterator[tuple[Conversation, str]]:
+def _without_instructions(examples: Sequence[Example]) -> Iterator[tuple[Example, str]]:
     """Each problem, less each thing that all in its file, or all from its source, may have been told."""
-    keys, by_source = {x.problem: question_key(x.problem) for x in examples}, defaultdict(list)
-    for example in examples:
-        by_source[example.benchmark].append(example.problem)
-    for problems in [list(keys), *by_source.values()] if len(by_source) > 1 else [list(keys)]:
-        for start, end in _instructions(list({keys[problem] for problem in problems})):
-            yield from ((x, keys[x].removeprefix(start).removesuffix(end).strip()) for x in problems)
+    keyed, by_source = [(x, question_key(x.problem)) for x in examples], defaultdict(list)
+    for example, key in keyed:
+        by_source[example.benchmark].append((example, key))
+    for some in [keyed, *by_source.values()] if len(by_source) > 1 else [keyed]:
+        for start, end in _instructions(list({key for _, key in some})):
+            yield from ((x, key.removeprefix(start).removesuffix(end).strip()) for x, key in some)
 
 
 def _instructions(keys: list[str]) -> set[tuple[str, str]]:

@@ -49,7 +49,7 @@ def write_prompts(path: Path, prompts: Iterable[Prompt], about: dict[str, Any]) 
     """Rows are written as JSON: a run may be passed on, and reading a pickle runs its author's code."""
     schema = _SCHEMA.with_metadata({"about": json.dumps(about)})
     with pq.ParquetWriter(path, schema, compression="zstd", write_page_checksum=True) as file:
-        for batch in _batches(_cells(x) | {"row": x.row and _as_json(x.row)} for x in prompts):
+        for batch in _batches(_cells(x) | {"row": x.row and row_as_json(x.row)} for x in prompts):
             file.write_batch(batch)
 
 
@@ -86,7 +86,7 @@ def _prompt(cells: dict[str, Any]) -> Prompt:
     return Prompt(ids, answer, demo, tuple(choices), cells["row"], full_answer, cells["question"])
 
 
-def _as_json(pickled: bytes) -> bytes:
+def row_as_json(pickled: bytes) -> bytes:
     row = pickle.loads(pickled)
     text = json.dumps(row, default=str, skipkeys=True)
     if ascii(json.loads(text)) != ascii(row):

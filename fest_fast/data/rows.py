@@ -12,9 +12,29 @@ MAX_ROW = 16 * 2**20  # characters of a text file, bytes of parquet: about four 
 TOO_LARGE = f"the row is over the limit of {MAX_ROW // 2**20} MiB"
 
 
-def problems_row(cells: Row) -> Row:
-    """For a reward or an environment. An evaluation's line holds the row that its problem came from."""
-    return cells["problem_row"] if isinstance(cells.get("problem_row"), dict) else dict(cells)
+def is_an_evaluations(cells: Row) -> bool:
+    return "problem_id" in cells and "decided_by" in cells
+
+
+class OwnRows:
+    """What a reward or an environment gets. An evaluation has that in each problem's first line."""
+
+    def __init__(self) -> None:
+        self._by_problem: dict[str, Row] = {}
+        self._lacking = 0
+
+    def of(self, cells: Row) -> Row:
+        if not is_an_evaluations(cells):
+            return dict(cells)
+        problem = str([cells.get("benchmark"), cells["problem_id"]])
+        if isinstance(row := cells.get("problem_row"), dict):
+            self._by_problem[problem] = row
+        self._lacking += problem not in self._by_problem
+        return self._by_problem.get(problem, dict(cells))
+
+    def notes(self) -> list[str]:
+        lacking = f"{self._lacking:,} of an evaluation's lines have no problem_row, so each is its own row"
+        return [lacking] * bool(self._lacking)
 
 
 def bad_row(name: str, number: int, cause: object) -> InputError:

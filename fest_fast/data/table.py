@@ -12,7 +12,7 @@ from ..escapes import as_typed
 from ..recipe.schema import DataSettings, RolloutSettings
 from .cells import AnsweredBy, is_missing, table_cell, written_list
 from .options import gather_options
-from .rows import Row, bad_row, column_name, problems_row
+from .rows import OwnRows, Row, bad_row, column_name, is_an_evaluations
 from .shapes import (
     AFTER,
     BEFORE,
@@ -53,6 +53,7 @@ class Table:
         self.rows: list[Row] = []
         self.numbers = array("q")
         self.whole: list[bytes] = []  # for the reward or the environment: each as it is written, pickled
+        self.own_rows = OwnRows()
         self.first_rows: list[Row] = []  # with every cell
         self.headings: dict[str, str] = {}  # all of them, in order, each with its spelling
         self.separator = ""  # only CSV has one
@@ -69,7 +70,7 @@ class Table:
         gather_options(row)
         if {"dialogue", "response_mask"} <= row.keys():  # an evaluation's, whose response is one turn of that
             row["response"] = row.pop("dialogue")
-        if "problem_id" in row and "decided_by" in row and is_formatted(row, self.settings.problem_format):
+        if is_an_evaluations(row) and is_formatted(row, self.settings.problem_format):
             self.in_format = []  # the evaluation that wrote it has done that
         _keep_right_traces(row, self.names["demo"].named)
         if len(self.rows) < _FIRST_ROWS:
@@ -77,7 +78,7 @@ class Table:
         self.rows.append({key: as_typed(cell) for key, cell in row.items() if self._keeps(key)})
         self.numbers.append(number)
         keeps_whole = self.with_rows or self._has_environment
-        self.whole.append(pickle.dumps(problems_row(cells)) if keeps_whole else b"")
+        self.whole.append(pickle.dumps(self.own_rows.of(cells)) if keeps_whole else b"")
         self.separator = cells.separator if isinstance(cells, TableRow) else ""
         self._kept.update(row)
 

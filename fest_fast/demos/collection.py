@@ -6,7 +6,7 @@ from functools import cache
 
 from ..data.stops import up_to_stop
 from ..data.tokens import Codec
-from ..errors import RunError
+from ..errors import InputError, RunError
 from ..recipe.schema import Recipe
 from ..records import Response, Verdict
 from ..run.console import Console, progress_bar
@@ -34,7 +34,7 @@ class Collection:
         self.limit, self.responses = options.max_attempts or 10 * options.count, journal.entries["response"]
         self._errors: list[str] = []  # of the reward, since its last verdict
         self._warn = cache(lambda text: self.console.say(f"warning: {text}"))
-        journal.withdraw([entry for entry in journal.entries["demo"] if self._is_no_longer_a_demo(entry)])
+        journal.withdraw(self._no_longer_demos())
         self._done = {entry["problem"] for entry in journal.entries["demo"]}
         self._solved = {entry["problem"]: entry["solved"] for entry in journal.entries["screening"]}
         self._tried, self._faults = Counter(entry["problem"] for entry in self.responses), Counter[str]()
@@ -98,7 +98,8 @@ class Collection:
             # Before any new problem, or only the easy ones would get demos.
             self.waiting.extendleft([problem] * (self._tried[problem] < self._options.tries))
         else:
-            self.journal.add("demo", problem, row=self._row(self.examples[problem], text))
+            counted = {} if self._codec else {"tokens": entry["tokens"]}  # by the server
+            self.journal.add("demo", problem, row=self._row(self.examples[problem], text), **counted)
             self._done.add(problem)
         self._show()
 
@@ -109,13 +110,17 @@ class Collection:
             f"{self._spent()}; passed over {faults}", f"{len(self._done):,} demos are in {self.journal.out}"
         )
 
-    def _is_no_longer_a_demo(self, entry: Entry) -> bool:
+    def _no_longer_demos(self) -> list[Entry]:
         """The reward's code or the limit may have changed."""
-        problem = entry["problem"]
-        return problem in self.examples and self._fault(problem, entry["row"]["demo"], 0) not in (
-            "",
-            _UNGRADED,
-        )
+        demos, failing = self.journal.entries["demo"], []
+        for entry in (entry for entry in demos if entry["problem"] in self.examples):
+            fault = self._fault(entry["problem"], entry["row"]["demo"], entry.get("tokens", 0))
+            if fault not in ("", _UNGRADED):
+                failing.append(entry)
+        if demos and failing == demos:  # a judge that is down may give 0 to all
+            remedy = "restore the reward and the limit, or pass another --out"
+            raise InputError(f"every demo in {self.journal.out} now fails, the last as {fault}: {remedy}")
+        return failing
 
     def _fault(self, problem: str, text: str, tokens: int) -> str:
         example, codec, limit = self.examples[problem], self._codec, self.recipe.rollout.max_tokens

@@ -53,9 +53,8 @@ class Journal:
         if demos:
             self.entries["demo"] = [entry for entry in self.entries["demo"] if entry not in demos]
             os.truncate(self.out, 0)
-            write_text(
-                self._file, b"".join(map(_line, [self._about, *chain(*self.entries.values())])).decode()
-            )
+            lines = map(_line, chain([self._about], *self.entries.values()))
+            write_text(self._file, b"".join(lines).decode())
             append(self.out, b"".join(_line(entry["row"]) for entry in self.entries["demo"]))
             self.summary.append(f"took out {len(demos):,} demos that are now wrong or too long")
 

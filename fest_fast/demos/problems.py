@@ -18,7 +18,7 @@ from ..errors import InputError
 from ..evaluation.suite import digest
 from ..own_code import Named
 from ..recipe.schema import Recipe
-from ..verifier.grader import Grader
+from ..verifier.grader import Grader, has_built_in
 
 
 class Problems(NamedTuple):
@@ -33,9 +33,8 @@ def read_problems(files: Sequence[str], recipe: Recipe, grader: Grader, codec: C
     readings = {path: read_source(path, data, with_rows=True) for path in each_source(files)}
     require_named(readings, data, ["problem", "answer"])
     reading = joined(list(readings.values()))
-    graded = {
-        digest(problem_key(x.problem)): x for x in reading.examples[::-1] if x.answer or grader.reads_rows
-    }
+    needs_no_gold = grader.reads_rows and not has_built_in(recipe.reward.function)
+    graded = {digest(problem_key(x.problem)): x for x in reading.examples[::-1] if x.answer or needs_no_gold}
     identity, kept = (
         digest([reading.digest, [[key, x.answer] for key, x in graded.items()]]),
         list(graded.items()),

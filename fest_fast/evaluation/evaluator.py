@@ -1,11 +1,12 @@
 """Samples and grades a suite, a piece at a time, into a folder."""
 
 import json
-import pickle
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any
 
+from ..data.prompt_table import NotJson, row_as_json
 from ..data.tokens import Codec
 from ..distributed.signals import Stop
 from ..errors import InputError, RunError
@@ -90,9 +91,10 @@ def _rows(problem: Problem, group: list[Rollout], codec: Codec) -> Rows:
     example, place = problem.example, {"benchmark": problem.benchmark, "problem_id": problem.id}
     asked = example.problem.cells() | {"answer": example.full_answer or example.answer}
     asked["rendered_prompt"] = codec.decode(problem.prompt)
-    if example.row:
-        asked["problem_row"] = json.loads(json.dumps(pickle.loads(example.row), default=str))
-    return [place | {"sample": n} | asked | _sampled_cells(rollout) for n, rollout in enumerate(group)]
+    rows = [place | {"sample": n} | asked | _sampled_cells(rollout) for n, rollout in enumerate(group)]
+    with suppress(NotJson):
+        rows[0] |= {"problem_row": json.loads(row_as_json(example.row))} if example.row else {}
+    return rows
 
 
 def _sampled_cells(rollout: Rollout) -> dict[str, Any]:

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from ..code_digest import code_digest
 from ..data.tokens import Codec
 from ..errors import InputError, explaining
-from ..own_code import code_digest, imported
+from ..own_code import imported
 from ..recipe.schema import RolloutSettings
 from ..records import Dialogue
 from ..redaction import without_keys

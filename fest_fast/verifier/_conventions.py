@@ -85,10 +85,10 @@ class Convention:
     def _score(self, result: Any) -> Score:
         parts = {}
         if isinstance(result, Mapping):
-            if self.reward_key not in result:
+            if (key := self.reward_key if self.reward_key in result else "reward") not in result:
                 raise ValueError(f"the result has no {self.reward_key!r}, only {list(result)}")
-            parts = _numbers({name: value for name, value in result.items() if name != self.reward_key})
-            result = result[self.reward_key]
+            parts = _numbers({name: value for name, value in result.items() if name != key})
+            result = result[key]
         if result is None:
             raise TypeError("the function returned None, not a number")
         if not math.isfinite(reward := float(result)):

@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any, Protocol, Self
 
+from ..code_digest import code_digest
 from ..errors import InputError
-from ..own_code import PLUS, Named, code_digest, each_name, is_findable, portable
+from ..own_code import PLUS, Named, each_name, is_findable, portable
 from ..recipe.schema import NO_REWARD, Recipe, RewardSettings
 from ..records import Dialogue, Gold, Response, Rollout, Verdict
 from ._built_in import BUILT_IN

@@ -38,3 +38,8 @@ def test_an_instruction_of_one_file_or_one_source_among_several(found):
 def test_two_tasks_on_the_same_numbers_share_nothing(found, wording):
     ours, theirs = (rows(wording.format(task), range(9), "{0} and {0}") for task in ("sum", "product"))
     assert found(theirs, ours) == 0
+
+
+def test_one_question_under_two_contexts_is_two_problems(found):
+    ours, theirs = (rows(f"Work modulo {modulus}. {{}}", range(3, 9)) for modulus in (7, 11))
+    assert found([row | {"answer": -1} for row in theirs], ours) == 0

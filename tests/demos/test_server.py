@@ -306,3 +306,11 @@ def test_a_broken_reward_stops_it_early_and_a_stricter_one_takes_demos_out(demos
     kept = OUT.read_text()
     assert len(json_lines(OUT)) == 4 and first not in [row["answer"] for row in json_lines(OUT)]
     assert "took out" not in with_reward(f"answer != '{first}'") and OUT.read_text() == kept
+    assert "every demo" in with_reward("False", status=2) and OUT.read_text() == kept
+
+
+def test_a_lower_limit_takes_out_what_the_server_counted_as_longer(demos, server):
+    demos(server.url, "--count 1")
+    server.reply = lambda question: completion(f"\\boxed{{{question.split()[-1]}}}", tokens=2)
+    demos(server.url, "--count 2")
+    assert "took out 1 demos" in demos(server.url, "--count 2 --rollout.max_tokens 5")

@@ -108,11 +108,15 @@ class Scale:
 
 
 class Constant:
-    def __init__(self, value):
-        self.value, self.scratch = value, tempfile.mktemp()
+    def __init__(self, value, client=None):
+        self.given, self.scratch = value, tempfile.mktemp()
+
+    @property
+    def client(self):
+        raise RuntimeError("not connected")
 
     def __call__(self, response, answer):
-        return self.value
+        return self.given
 
 
 def wrapped(value):
@@ -141,11 +145,11 @@ def test_a_scripts_reward_is_unchanged_when_its_run_names_it(workshop, monkeypat
 
 
 class Game:
-    made = 0
+    ROWS = []  # noqa: RUF012
 
     def __init__(self, row, reply):
         self.reply = reply
-        Game.made += 1
+        Game.ROWS.append(row)
 
     def step(self, response):
         return self.reply

@@ -77,6 +77,7 @@ def test_verls_convention():
     assert given_to(compute_score)["given"] == ["sums", "3", {"sum": 3}, {"index": 7}]
     assert given_to(compute_score, Attempt("3", "gold"))["given"] == ["", "3", "gold", {}]
     assert scored(compute_score) == [(0.5, {"acc": 1})]
+    assert scored(lambda solution_str, ground_truth, **_: {"reward": 2}) == [(2, {})]
     assert given_to(lambda solution_str, ground_truth, **rest: (ground_truth, rest["data_source"])) == (
         {"sum": 3},
         "sums",
