@@ -45,6 +45,9 @@ class Tally:
             for name, items in entries.items():
                 vars(self)[kind][name] += items
 
+    def names(self) -> set[str]:
+        return {name for entries in vars(self).values() for name in entries}
+
     def summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = {**self._lists, **{name: sum(each) for name, each in self._counts.items()}}
         for name, shares in self._shares.items():

@@ -80,7 +80,7 @@ def read_for(recipe: Recipe, source: str, with_rows: bool) -> Reading:
     reward = recipe.reward.function
     with_rows = ":" in reward and (with_rows or bool(recipe.rollout.environment))
     reading = read_source(source, recipe.data, with_rows or reward == NO_REWARD, recipe.rollout)
-    if not has_built_in(reward):
+    if not (with_rows and has_built_in(reward)):
         return reading
     if not (kept := [example for example in reading.examples if example.answer]):
         raise InputError(f"{source}: no row has a gold answer, which {reward} needs; set data.answer_column")

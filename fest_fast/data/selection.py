@@ -25,6 +25,7 @@ from .stops import shortened_demos
 from .tokens import Codec
 
 _SHOTS = 2  # keeps these random numbers apart from the streams'
+STORED = ("summary", "fingerprint", "files", "sizes", "kept_out")  # of a `Selection`, beside its prompts
 _EVALUATED = "that are also in eval.files"
 
 
@@ -48,9 +49,7 @@ class Selection:
 
     def about(self) -> dict[str, Any]:
         lasting = [line for line in self.summary if not line.startswith("warning:")]
-        return {"summary": lasting} | {
-            x: vars(self)[x] for x in ("fingerprint", "files", "sizes", "kept_out")
-        }
+        return {name: getattr(self, name) for name in STORED} | {"summary": lasting}
 
 
 def _fingerprint(prompts: Iterable[Prompt]) -> str:
@@ -140,16 +139,8 @@ def select(
         "sources": rows,
     }
     has_every_row = uses_problems and len(problems) == readings[names[0]].rows
-    return Selection(
-        problems,
-        demos,
-        summary,
-        fingerprint,
-        names,
-        has_every_row,
-        sizes,
-        sorted(map(problem_key, evaluated)),
-    )
+    kept_out = sorted(map(problem_key, evaluated))
+    return Selection(problems, demos, summary, fingerprint, names, has_every_row, sizes, kept_out)
 
 
 def _shown(sources: Sources, name_of: Callable[[str], str] = str) -> str:

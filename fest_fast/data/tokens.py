@@ -41,7 +41,7 @@ class Codec:
         self.tokenizer, self.stop_ids = tokenizer, Stops(stop_ids, stop, self.decode)
         self._system_prompt, self._options = data.system_prompt, data.template_options
         self._is_verbatim = data.template == "none"
-        if data.template not in ("chat", "none"):  # the trained model is saved with it
+        if data.has_template_file:  # the trained model is saved with it
             tokenizer.chat_template = _read_template(data.template)
         self.has_template = bool(tokenizer.chat_template) and not self._is_verbatim
         if self._is_verbatim and data.system_prompt:

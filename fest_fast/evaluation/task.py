@@ -51,7 +51,7 @@ class Task:
             recipe = resolve(asked, config, device)
         else:
             recipe = resolve_to_evaluate(asked, config, device, max(len(each.prompt) for each in problems))
-        template = "" if recipe.data.template in ("chat", "none") else codec.tokenizer.chat_template
+        template = codec.tokenizer.chat_template if recipe.data.has_template_file else ""
         suite = Suite.of(problems, summary, recipe, config, template) if problems else None
         reward = recipe.reward
         if suite and grader.code:

@@ -70,6 +70,10 @@ class DataSettings:
     date: str = setting("", "for a template that writes today's, as 2026-01-31: the day the run began")
     skip_answers: tuple[str, ...] = setting(("proof", "notfound"), 'golds that mean "no answer"')
 
+    @property
+    def has_template_file(self) -> bool:
+        return self.template not in ("chat", "none")
+
 
 @dataclass(frozen=True)
 class RolloutSettings:

@@ -9,6 +9,7 @@ from math import ceil, isfinite, nan
 from statistics import fmean
 
 from .axes import Axis, cost_axis, linear_axis, log_axis
+from .evaluations import have_other_rewards
 from .groups import SeedGroup
 from .runs import Run
 from .seeds import value_at
@@ -173,15 +174,14 @@ class Charts:
 
     def _scores(self, key: str, title: str, note: str, scale: int = 100) -> list[Chart]:
         lines: dict[Run, Points] = {}
-        levels, suites, codes = {}, set(), set()
+        levels, drawn = {}, []
         for run in self._runs:
             scores = {step: values[0] for step, values in run.finite(key).items()}
             # The folders add step 0, and evaluations made afterwards.
             for evaluation in run.tracked_evaluations():
                 if (score := evaluation.metrics.get(key)) is not None:
                     scores.setdefault(evaluation.step or 0, score)
-                    suites.add(evaluation.suite)
-                    codes |= {evaluation.reward_code} - {""}
+                    drawn.append(evaluation)
             points = [(run.cost(step), scale * scores[step]) for step in sorted(scores)]
             if run.trained and (points := [point for point in points if isfinite(point[0])]):
                 lines[run] = points
@@ -189,11 +189,8 @@ class Charts:
                 levels[run] = scale * next(iter(scores.values()))
         if not lines:
             return []
-        caveat = (
-            "not like for like: problems, sampling or graders differ"
-            if max(len(suites), len(codes)) > 1
-            else ""
-        )
+        differ = len({each.suite for each in drawn}) > 1 or have_other_rewards(drawn)
+        caveat = "not like for like: problems, sampling or graders differ" if differ else ""
         y = linear_axis([*_heights(lines), *levels.values()])
         return [replace(self._chart(title, note, y, lines), levels=levels, dots=True, caveat=caveat)]
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..evaluation.statistics import resampled_means
+from .evaluations import have_other_rewards
 from .groups import SeedGroup
 from .seeds import difference, unpaired_difference
 from .standings import Estimate, Standing, by_seed, standings
@@ -31,7 +32,7 @@ class Comparison:
         ours, theirs, keys = self.ours.evaluation, self.theirs.evaluation, list(_CONDITIONS)
         if ours.grader != theirs.grader:  # one name has had two graders, and one grader two names
             keys.insert(0, "reward" if ours.reward != theirs.reward else "grader")
-        elif len({ours.reward_code, theirs.reward_code} - {""}) > 1:
+        elif have_other_rewards([ours, theirs]):
             return "the reward's code differs, so run `fest-fast eval` on both with one reward"
         if ours.template_hash and theirs.template_hash:
             keys[keys.index("template")] = "template_hash"

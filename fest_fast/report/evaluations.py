@@ -1,6 +1,7 @@
 """An evaluation's results.json."""
 
 import json
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -79,6 +80,11 @@ class Evaluation(Record):
     @cached_property
     def is_graded(self) -> bool:
         return is_graded(self.model_dump())
+
+
+def have_other_rewards(evaluations: Iterable[Evaluation]) -> bool:
+    """By their code, where that is known."""
+    return len({each.reward_code for each in evaluations} - {""}) > 1
 
 
 def read_evaluation(folder: Path) -> Evaluation:

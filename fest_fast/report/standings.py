@@ -8,7 +8,7 @@ from statistics import fmean, median_low
 from typing import NamedTuple
 
 from ..evaluation.statistics import interval
-from .evaluations import Evaluation
+from .evaluations import Evaluation, have_other_rewards
 from .groups import SeedGroup
 from .runs import Run
 from .seeds import mean_and_margin, value_at
@@ -79,7 +79,7 @@ class Standing:
             if run.trained and not reading.before.has_rope(run.settings.get("model.rope_theta")):
                 yield f"{run.name} was evaluated with another rope_theta, {reading.before.rope_theta}"
         used = [each for reading in self.readings.values() for each in (reading.before, reading.after)]
-        if len({each.reward_code for each in used} - {""}) > 1:
+        if have_other_rewards(used):
             yield "the reward's code differs among its evaluations"
         for key, what in {"ungraded": "grading", "environment_failed": "the environment"}.items():
             if any(getattr(benchmark, key) for each in used for benchmark in each.benchmarks.values()):

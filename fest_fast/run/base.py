@@ -35,7 +35,7 @@ def keep_base(run: RunFolder, source: str, config: Any, recipe: Recipe) -> None:
     with writing(run.base, over_a_folder=True) as folder:
         for part in (config, tokenizer, GenerationConfig(eos_token_id=stop_ids)):
             part.save_pretrained(folder)
-        if recipe.data.template not in ("chat", "none"):
+        if recipe.data.has_template_file:
             file = Path(recipe.data.template)
             shutil.copyfile(file if file.exists() else Path(source, _TEMPLATE), folder / _TEMPLATE)
 

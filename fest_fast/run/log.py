@@ -59,7 +59,7 @@ class RunLog:
         """Stops the run if it has stopped learning."""
         self.wait()
         metrics: dict[str, Any] = {"step": number} | rollout_metrics(groups)
-        if taken := self._meter.tally.summary().keys() & {*metrics, *self._meter.values}:
+        if taken := self._meter.tally.names() & {*metrics, *self._meter.values}:
             self._ranks.leave_together(InputError(f"the method tallies {min(taken)!r}: that name is a run's"))
         metrics |= self._meter.read(asleep_bytes)
         metrics["peak_memory_gib"] = max(self._ranks.gather(metrics["peak_memory_gib"]))

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from ..data.prompt_table import NotJson, PromptTable, read_about, read_prompts, write_prompts
-from ..data.selection import Selection
+from ..data.selection import STORED, Selection
 from ..errors import InputError, explaining
 from .atomic import writing
 from .folder import RunFolder
@@ -38,8 +38,7 @@ def own_prompts(
             return None
         prompts = read_prompts(run.prompts)
         problems = PromptTable(islice(prompts, about["problems"]))
-        known = {key: about[key] for key in ("summary", "fingerprint", "files", "sizes", "kept_out")}
-        return Selection(problems, list(prompts), **known)
+        return Selection(problems, list(prompts), **{name: about[name] for name in STORED})
 
 
 def kept_out_so_far(run: RunFolder) -> set[str]:

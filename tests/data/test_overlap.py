@@ -2,7 +2,7 @@
 
 import pytest
 
-from fest_fast.cli import main
+from tests.commands import sections
 
 STEPS = "{} Think step by step, and box the answer."
 WRAPPED = "Solve the following problem.\n\n{}\n\nPut your answer on its own line."
@@ -13,11 +13,11 @@ def rows(wording, numbers, problem="What is {0} times {0}?", **more):
 
 
 @pytest.fixture
-def found(save, capsys):
+def found(save):
     def count(evaluated, *files, flags=()):
         names = [save(each, f"{n}.jsonl") for n, each in enumerate(files)]
-        assert main(["data", *names, "--eval", save(evaluated), *flags]) == 0
-        return int(capsys.readouterr().out.partition("Overlap with")[2].splitlines()[1].split()[0])
+        shown = sections(*names, "--eval", path := save(evaluated), *flags)
+        return int(shown[f"Overlap with {path}"].split()[0])
 
     return count
 

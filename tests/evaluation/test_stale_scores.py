@@ -17,15 +17,9 @@ from fest_fast import RunError, evaluate, export, train
 from fest_fast.cli import main
 from tests.rewards import coin
 from tests.tiny import TEMPLATE, save_tiny, tiny_model
-from tests.trainer.runs import interrupted, json_lines
+from tests.trainer.runs import SHORT, interrupted, json_lines
 
-SHORT = {"engine": "transformers", "max_tokens": 5, "samples": 2}
-
-
-@pytest.fixture(autouse=True)
-def in_the_workshop(workshop, monkeypatch, request):
-    monkeypatch.syspath_prepend(request.config.rootpath)
-    monkeypatch.chdir(workshop.folder)
+pytestmark = pytest.mark.usefixtures("in_the_workshop")
 
 
 def responses(model, workshop):
@@ -42,14 +36,11 @@ def read(path):
     return json.loads(path.read_text())
 
 
-def test_a_hub_model_is_sampled_again_once_it_has_a_new_revision(workshop, monkeypatch):
-    """From a cache of the test's own."""
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(workshop.folder))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    (refs := workshop.folder / "models--us--model/refs").mkdir(parents=True)
+def test_a_hub_model_is_sampled_again_once_it_has_a_new_revision(workshop, on_the_hub):
+    snapshots = on_the_hub("us/model").parent
     for revision, spread in (("0" * 40, 0.1), ("1" * 40, 1.0)):
-        snapshot = save_tiny(refs.parent / "snapshots" / revision, initializer_range=spread)
-        (refs / "main").write_text(revision)
+        snapshot = save_tiny(snapshots / revision, initializer_range=spread)
+        (snapshots.parent / "refs/main").write_text(revision)
         responses("us/model", workshop)
         (snapshot / "README.md").touch()  # a later download is no new revision
     first, second = responses("us/model", workshop)

@@ -18,6 +18,12 @@ def workshop(tmp_path, tiny_folder):
     return Workshop(tmp_path, tiny_folder)
 
 
+@pytest.fixture
+def in_the_workshop(workshop, monkeypatch, request):
+    monkeypatch.syspath_prepend(request.config.rootpath)
+    monkeypatch.chdir(workshop.folder)
+
+
 @pytest.fixture(scope="session")
 def unbroken(tmp_path_factory, tiny_folder):
     """Gives the finished run of some flags. Tests share it, so they only read or copy it."""

@@ -49,6 +49,7 @@ workers = 1
 lr = 3e-3
 decay_steps = 2
 """
+SHORT = {"engine": "transformers", "max_tokens": 5, "samples": 2}  # an evaluation's flags
 REPEATS_TO_THE_BIT = not torch.cuda.is_available()  # a GPU's backward pass adds in no fixed order
 
 

@@ -10,15 +10,9 @@ from fest_fast import InputError, evaluate, train
 from fest_fast.cli import main
 from tests.tiny import TEMPLATE, tiny_model, tiny_tokenizer
 
-from .runs import json_lines
+from .runs import SHORT, json_lines
 
-SHORT = {"engine": "transformers", "max_tokens": 5, "samples": 2}
-
-
-@pytest.fixture(autouse=True)
-def in_the_workshop(workshop, monkeypatch, request):
-    monkeypatch.syspath_prepend(request.config.rootpath)
-    monkeypatch.chdir(workshop.folder)
+pytestmark = pytest.mark.usefixtures("in_the_workshop")
 
 
 def steps(run):

@@ -9,16 +9,10 @@ from fest_fast.cli import main
 from fest_fast.methods import Method
 from tests.commands import printed
 
-from .runs import json_lines
+from .runs import SHORT, json_lines
 
-SHORT = {"engine": "transformers", "max_tokens": 5, "samples": 2}
 ONE_STEP = {"out": "run", "steps": 1}
-
-
-@pytest.fixture(autouse=True)
-def in_the_workshop(workshop, monkeypatch, request):
-    monkeypatch.syspath_prepend(request.config.rootpath)
-    monkeypatch.chdir(workshop.folder)
+pytestmark = pytest.mark.usefixtures("in_the_workshop")
 
 
 def test_an_evaluations_responses_keep_their_rows_and_are_formatted_once(workshop):

@@ -23,12 +23,7 @@ from .test_export import assert_same, export
 from .test_host import before
 
 ENGINE = {"engine": "transformers"}
-
-
-@pytest.fixture(autouse=True)
-def in_the_workshop(workshop, monkeypatch, request):
-    monkeypatch.syspath_prepend(request.config.rootpath)
-    monkeypatch.chdir(workshop.folder)
+pytestmark = pytest.mark.usefixtures("in_the_workshop")
 
 
 def write_reward(folder, body, arguments="response, answer"):
