@@ -59,8 +59,11 @@ def train(
             given, file = _checked(flags), Path(os.path.expanduser(recipe))
             if file.name == "recipe.toml" and (run := RunFolder.holding(file.parent)):
                 # In a copy, the file's own would name the original.
-                own_model = {"model.path": run.settings()["model.path"]} if model is None else {}
-                given = {"out": str(run.path)} | own_model | given
+                stored, own = run.settings(), {"out": str(run.path)}
+                own |= {"model.path": stored["model.path"]} if model is None else {}
+                if stored["data.demos"] == stored["data.problems"]:  # so they follow any other problems
+                    own["data.demos"] = ""
+                given = own | given
             if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
                 raise InputError("callbacks must be a list of functions")
             given |= {

@@ -18,10 +18,12 @@ from .own_code import Named, is_findable, module_files
 def code_digest(name: str) -> str:
     """Of its whole module; or where no name finds it, of its own lines and the arguments that made it."""
     source, code = b"", name.value if isinstance(name, Named) else None
-    with suppress(OSError, TypeError, LookupError, AttributeError, ValueError):
+    with suppress(OSError, TypeError, LookupError, AttributeError, ValueError, RecursionError):
         if not is_findable(name) or (code is not None and code is not _found(name)):
             contents = _contents(_found(name) if code is None else code)
-            source = json.dumps(contents, default=_within, skipkeys=True).encode()
+            source = json.dumps(
+                contents, default=partial(_within, set()), check_circular=False, skipkeys=True
+            ).encode()
         else:
             source = module_files(name)[-1].read_bytes()
     return hashlib.sha256(source).hexdigest()[:16] if source else ""
@@ -53,13 +55,22 @@ def _contents(code: Any) -> list[Any]:
     held = {name: getattr(code, name, None) for name in slots} | getattr(code, "__dict__", {})
     takes_any = any(each.kind is each.VAR_KEYWORD for each in given.values())
     kept = (x for k, x in held.items() if takes_any or k.lstrip("_") in given or isinstance(x, int | float))
-    return [_contents(type(code)), *kept]
+    return [_contents(type(code)), *kept, *(code if isinstance(code, tuple) else ())]
 
 
-def _within(value: Any) -> Any:
-    """Most objects count by their type alone: a client's or a model's state differs in each process."""
-    if isinstance(value, partial) or (is_dataclass(value) and not inspect.isclass(value)):
+def _within(seen: set[int], value: Any) -> Any:
+    """Other objects than these count by their type alone: a client's state differs in each process."""
+    if inspect.isclass(value) or id(value) in seen:
+        return _lines(value) or type(value).__name__
+    if isinstance(value, partial) or is_dataclass(value):
+        seen.add(id(value))
         return _contents(value)
+    if hasattr(type(value), "state_dict"):  # a torch module
+        return value.state_dict()
+    if hasattr(type(value), "__array__"):
+        values = value.detach().cpu().float() if hasattr(value, "detach") else value
+        array = values.__array__()
+        return array.tolist() if array.dtype == object else hashlib.sha256(array.tobytes()).hexdigest()
     return str(value) if isinstance(value, Enum) else _lines(value) or type(value).__name__
 
 

@@ -14,7 +14,7 @@ from ..data.conversations import Conversation
 from ..data.examples import Example, examples_in
 from ..data.files import read_rows
 from ..data.golds import read_gold, read_gold_as_written
-from ..data.rows import OwnRows, Row, bad_row, column_name
+from ..data.rows import OwnRows, Row, bad_row, column_name, require_rows
 from ..data.shapes import MARK
 from ..data.solutions import as_truth
 from ..data.table import Table
@@ -56,8 +56,7 @@ def run(options: Namespace) -> int:
             responses.append(Response(text, gold, prompt, ids, cut_off, stored_dialogue(row)))
         if cleans == "auto" and recipe.reward.function == "math-verify":
             _warn_of_unclean([x.gold.answer for place, x in enumerate(responses) if place not in asked])
-        for note in own_rows.notes():
-            print(note, file=sys.stderr)
+        require_rows(options.file, own_rows.lacking)
         verdicts = grader.grade(responses)
     for row, verdict in zip(rows, verdicts, strict=True):
         added: Row = {"correct": verdict.correct, "decided_by": verdict.decided_by}

@@ -27,6 +27,7 @@ from .problems import (
     note_unused_text,
     whole_problems,
 )
+from .rows import require_rows
 from .solutions import golds_and_demos
 from .table import Table
 from .table_rows import is_total
@@ -68,6 +69,7 @@ class Reading:
     notes: tuple[str, ...]
     rows: int  # with those left out
     digest: str = field(compare=False)  # of the cells as they are written, whatever is made of them
+    lacking_rows: int = 0  # of an evaluation's lines
 
 
 def problem_key(problem: Conversation | str) -> str:
@@ -80,6 +82,7 @@ def read_for(recipe: Recipe, source: str, with_rows: bool) -> Reading:
     reward = recipe.reward.function
     with_rows = ":" in reward and (with_rows or bool(recipe.rollout.environment))
     reading = read_source(source, recipe.data, with_rows or reward == NO_REWARD, recipe.rollout)
+    require_rows(source, reading.lacking_rows if with_rows or recipe.rollout.environment else 0)
     if not (with_rows and has_built_in(reward)):
         return reading
     if not (kept := [example for example in reading.examples if example.answer]):
@@ -127,9 +130,10 @@ def read_source(
         {part: table.source_of(part) for part, names in table.found.items() if names},
         tuple(table.headings),
         tuple(table.lacks_named),
-        (*table.notes, *table.own_rows.notes(), *(f"left out {count}" for count in counts)),
+        (*table.notes, *(f"left out {count}" for count in counts)),
         rows,
         digest.hexdigest(),
+        table.own_rows.lacking,
     )
 
 

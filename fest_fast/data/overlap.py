@@ -12,6 +12,7 @@ from .conversations import Conversation
 from .examples import Example, problem_key
 
 _WORDS_OF_AN_INSTRUCTION = 4
+_OPTIONS = "\n\nA. "  # as `with_options` lists them
 _MOST_SENTENCES = 3  # that may be the problems' own, at the inner end of what they all share
 _BETWEEN_SENTENCES, _WORD = re.compile(r"(?<=[.?!:]) "), re.compile(r"[^\W\d]{2,}")
 
@@ -41,12 +42,22 @@ def question_key(problem: Conversation) -> str:
 
 def _without_instructions(examples: Sequence[Example]) -> Iterator[tuple[Example, str]]:
     """Each problem, less each thing that all in its file, or all from its source, may have been told."""
-    keyed, by_source = [(x, question_key(x.problem)) for x in examples], defaultdict(list)
-    for example, key in keyed:
-        by_source[example.benchmark].append((example, key))
-    for some in [keyed, *by_source.values()] if len(by_source) > 1 else [keyed]:
-        for start, end in _instructions(list({key for _, key in some})):
-            yield from ((x, key.removeprefix(start).removesuffix(end).strip()) for x, key in some)
+    by_source = defaultdict(list)
+    for example in examples:
+        by_source[example.benchmark].append(example)
+    for some in [examples, *by_source.values()] if len(by_source) > 1 else [examples]:
+        whole = [(x, question_key(x.problem), "") for x in some]
+        for keyed in (whole, [_apart_from_options(x) for x in some if _OPTIONS in x.question]):
+            for start, end in _instructions(list({key for _, key, _ in keyed})):
+                yield from (
+                    (x, key.removeprefix(start).removesuffix(end).strip() + rest) for x, key, rest in keyed
+                )
+
+
+def _apart_from_options(example: Example) -> tuple[Example, str, str]:
+    """An instruction may end the question, and come before them."""
+    question, _, options = example.question.rpartition(_OPTIONS)
+    return example, question_key(example.problem.asking(question)), f" {problem_key(_OPTIONS + options)}"
 
 
 def _instructions(keys: list[str]) -> set[tuple[str, str]]:

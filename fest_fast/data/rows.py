@@ -21,7 +21,7 @@ class OwnRows:
 
     def __init__(self) -> None:
         self._by_problem: dict[str, Row] = {}
-        self._lacking = 0
+        self.lacking = 0
 
     def of(self, cells: Row) -> Row:
         if not is_an_evaluations(cells):
@@ -29,12 +29,17 @@ class OwnRows:
         problem = str([cells.get("benchmark"), cells["problem_id"]])
         if isinstance(row := cells.get("problem_row"), dict):
             self._by_problem[problem] = row
-        self._lacking += problem not in self._by_problem
+        self.lacking += problem not in self._by_problem
         return self._by_problem.get(problem, dict(cells))
 
-    def notes(self) -> list[str]:
-        lacking = f"{self._lacking:,} of an evaluation's lines have no problem_row, so each is its own row"
-        return [lacking] * bool(self._lacking)
+
+def require_rows(name: str, lacking: int) -> None:
+    if lacking:
+        raise InputError(
+            f"{name}: {lacking:,} of an evaluation's lines have no problem_row, which the reward or the "
+            "environment reads: evaluate with those on rows that JSON can hold, and keep each problem's "
+            "first line"
+        )
 
 
 def bad_row(name: str, number: int, cause: object) -> InputError:

@@ -58,6 +58,7 @@ class TrainingEvaluation:
                 self.save_model(best)
                 if best:
                     (best / BEST_RECORD).write_text(json.dumps(record))
+                    run.rescue(run.best, lambda path: (best / path.name).exists())
         self.log.evaluation(step, as_metrics(results), time.perf_counter() - start, is_new)
         stored = f"  (as {grader_of(results)} graded it)" if grader_of(results) != grader_of(about) else ""
         self.log.console.say(

@@ -13,7 +13,7 @@ from ..plan.devices import explaining_lack_of_memory, present
 from ..recipe.schema import Recipe
 from ..rollout.loop import SamplingLoop
 from ..run.console import Console
-from ..run.folder import is_replaced_by_a_run
+from ..run.folder import RunFolder, is_replaced_by_a_run
 from ..run.lock import locked
 from ..tools import load_tools
 from .evaluator import Evaluator
@@ -38,6 +38,9 @@ def evaluate(request: Request, out: str | None, ranks: Ranks) -> dict[str, Any]:
             path = Path(os.path.expanduser(out)) if out else request.default_folder(about)
             if is_replaced_by_a_run(path):
                 raise InputError(f"a run deletes {path} when it saves a newer model: pass another --out")
+            host = path.resolve().parent.name == "evals" and RunFolder.holding(path.resolve().parents[1])
+            if snapshot and host and host.path != snapshot.run.path.resolve():
+                raise InputError(f"{path} would count as a score of {host.path}: pass another --out")
             folder, notes = EvalFolder(path, about), []
             if ranks.first:
                 folder.require_same()

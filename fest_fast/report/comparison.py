@@ -32,7 +32,7 @@ class Comparison:
         ours, theirs, keys = self.ours.evaluation, self.theirs.evaluation, list(_CONDITIONS)
         if ours.grader != theirs.grader:  # one name has had two graders, and one grader two names
             keys.insert(0, "reward" if ours.reward != theirs.reward else "grader")
-        elif have_other_rewards([ours, theirs]):
+        elif have_other_rewards(self.ours.evaluations + self.theirs.evaluations):
             return "the reward's code differs, so run `fest-fast eval` on both with one reward"
         if ours.template_hash and theirs.template_hash:
             keys[keys.index("template")] = "template_hash"

@@ -171,6 +171,10 @@ def _read_run(number: int, name: str, folder: Path, axis: str) -> Run:
         map(read_evaluation, sorted(finished, key=lambda path: (path / "results.json").stat().st_mtime)),
         key=lambda each: (each.step or 0, each.has_rope(settings.get("model.rope_theta"))),
     )
+    base = without_home(
+        os.path.realpath(path) if os.path.isabs(path := str(stored.get("model.path"))) else path
+    )
+    evaluations = [each for each in evaluations if each.step is not None or each.model == base]
     with reading(recipe):
         aside = {"seed", "out"} | RunFolder(folder).chosen_for_the_machine()
     shared = (

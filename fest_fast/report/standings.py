@@ -55,6 +55,10 @@ class Standing:
         """For the suite's conditions."""
         return next(iter(self.readings.values())).before
 
+    @property
+    def evaluations(self) -> list[Evaluation]:
+        return [each for reading in self.readings.values() for each in (reading.before, reading.after)]
+
     @cached_property
     def scores(self) -> dict[str, dict[str, list[float]]]:
         """By benchmark and problem, each seed's share of right samples."""
@@ -78,8 +82,7 @@ class Standing:
         for run, reading in self.readings.items():
             if run.trained and not reading.before.has_rope(run.settings.get("model.rope_theta")):
                 yield f"{run.name} was evaluated with another rope_theta, {reading.before.rope_theta}"
-        used = [each for reading in self.readings.values() for each in (reading.before, reading.after)]
-        if have_other_rewards(used):
+        if have_other_rewards(used := self.evaluations):
             yield "the reward's code differs among its evaluations"
         for key, what in {"ungraded": "grading", "environment_failed": "the environment"}.items():
             if any(getattr(benchmark, key) for each in used for benchmark in each.benchmarks.values()):

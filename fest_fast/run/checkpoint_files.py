@@ -117,6 +117,10 @@ def tensor_names(folder: Path) -> set[str]:
     return set(dcp.HuggingFaceStorageReader(str(folder)).read_metadata().state_dict_metadata)
 
 
+def is_own(file: Path) -> bool:
+    return file.name == _MANIFEST or file.suffix == ".safetensors"
+
+
 def write_manifest(folder: Path, about: dict[str, Any]) -> None:
     about = {"format": FORMAT, **about, "files": _checksums(folder)}
     (folder / _MANIFEST).write_text(json.dumps(about | {"checksum": _checksum_of(about)}))

@@ -114,7 +114,8 @@ class Checkpoints:
                 files.write_manifest(unfinished, manifest)
                 publish(path)
                 for old in self._folder.saved_steps()[: -self.settings.keep] if path.name != _TRIAL else ():
-                    discard(self._folder.checkpoint(old))
+                    self._folder.rescue(oldest := self._folder.checkpoint(old), files.is_own)
+                    discard(oldest)
         finally:
             if self._ranks.first:
                 remove(unfinished)

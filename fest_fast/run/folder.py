@@ -6,12 +6,13 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import date
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 from ..errors import InputError, explaining
@@ -227,6 +228,14 @@ class RunFolder:
                 path.rename(aside.path / path.relative_to(self.path))
         write_text(aside._metrics, "".join(self._logged().values()))
         return aside.path
+
+    def rescue(self, folder: Path, is_own: Callable[[Path], bool]) -> None:
+        """What a user has put in a checkpoint or in best/, before that is deleted."""
+        if theirs := [path for path in folder.glob("[!.]*") if not is_own(path)]:
+            (kept := self.path / "kept").mkdir(exist_ok=True)
+            place = Path(mkdtemp(prefix=f"{folder.name}-", dir=kept))
+            for path in theirs:
+                path.rename(place / path.name)
 
     def log_metrics(self, metrics: dict[str, Any]) -> None:
         append(self._metrics, _line(metrics).encode())  # so that no checkpoint is ever ahead of the metrics

@@ -43,3 +43,11 @@ def test_two_tasks_on_the_same_numbers_share_nothing(found, wording):
 def test_one_question_under_two_contexts_is_two_problems(found):
     ours, theirs = (rows(f"Work modulo {modulus}. {{}}", range(3, 9)) for modulus in (7, 11))
     assert found([row | {"answer": -1} for row in theirs], ours) == 0
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(STEPS, "{}"), ("{}", STEPS)])
+def test_an_instruction_between_a_question_and_its_options(found, ours, theirs):
+    def with_options(wording, numbers):
+        return [row | {"choices": [row["answer"], -1], "answer": "A"} for row in rows(wording, numbers)]
+
+    assert found(with_options(theirs, range(6, 12)), with_options(ours, range(9))) == 3

@@ -9,12 +9,17 @@ import tempfile
 from dataclasses import dataclass
 from functools import partial, wraps
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pytest
+import torch
 from peft import LoraConfig, get_peft_model
 
-from fest_fast import RunError, evaluate, export, train
+from fest_fast import InputError, RunError, evaluate, export, train
 from fest_fast.cli import main
+from fest_fast.code_digest import code_digest
+from fest_fast.own_code import Named
 from tests.rewards import coin
 from tests.tiny import TEMPLATE, save_tiny, tiny_model
 from tests.trainer.runs import SHORT, interrupted, json_lines
@@ -125,6 +130,47 @@ def test_a_reward_in_memory_is_known_by_what_it_was_made_with(workshop, tiny_fol
     assert sorted(read(x)["mean"]["avg"] for x in Path().glob("evals/*/results.json")) == [0, 1]
 
 
+class Tupled(NamedTuple):
+    value: int
+
+    def __call__(self, response, answer): ...
+
+
+@dataclass
+class Cyclic:
+    value: int
+    itself: object = None
+
+
+def bound(value):
+    return partial(lambda response, answer, value: 0, value=value)
+
+
+def cyclic(value):
+    made = Cyclic(value)
+    made.itself = made
+    return bound(made)
+
+
+def with_weights(value):
+    return bound(torch.nn.Embedding.from_pretrained(torch.full((1, 1), float(value))))
+
+
+@pytest.mark.parametrize("make", [Tupled, cyclic, with_weights, lambda value: bound(np.full(2, value))])
+def test_the_digest_sees_values_that_json_cannot_hold(make):
+    first, second, again = (code_digest(Named("a:<b>", make(value))) for value in (0, 1, 0))
+    assert first == again != second
+
+
+def test_of_plain_models_evaluated_into_a_run_only_its_base_counts_as_step_0(workshop):
+    run, other = workshop.train("--steps 1"), save_tiny(workshop.folder / "other", initializer_range=1.0)
+    base = evaluate(workshop.model, workshop.held_out, SHORT, out=run / "evals/base", reward=coin)
+    assert evaluate(other, workshop.held_out, SHORT, out=run / "evals/b", reward=coin)["mean"] != base["mean"]
+    assert main(["report", str(run), "--csv", "table.csv"]) == 0
+    row = next(csv.DictReader(Path("table.csv").read_text().splitlines()))
+    assert float(row["accuracy"]) == pytest.approx(100 * base["mean"]["avg"])
+
+
 def test_a_scripts_reward_is_unchanged_when_its_run_names_it(workshop, monkeypatch):
     def reward(response, answer):
         return len(response) % 2
@@ -173,7 +219,10 @@ def test_an_evaluation_of_any_name_belongs_to_its_step(workshop):
     run = workshop.train("--steps 2 --checkpoint.every 1")
     evaluate(run, workshop.held_out, SHORT | {"data.system_prompt": "so"}, out=run / "evals/mine")
     shutil.copytree(run, "other")
-    evaluate("other", workshop.held_out, SHORT | {"data.system_prompt": "say"}, out=run / "evals/theirs")
+    with pytest.raises(InputError, match="would count as a score of"):
+        evaluate("other", workshop.held_out, SHORT, out=run / "evals/theirs")
+    evaluate("other", workshop.held_out, SHORT | {"data.system_prompt": "say"}, out="theirs")
+    Path("theirs").rename(run / "evals/theirs")
     card = (export(run, "model") / "README.md").read_text()
     assert re.findall(r', system_prompt = "(\w+)"', card) == ["so"]
     interrupted(run, 1)

@@ -10,7 +10,7 @@ from fest_fast import InputError, evaluate, train
 from fest_fast.cli import main
 from tests.tiny import TEMPLATE, tiny_model, tiny_tokenizer
 
-from .runs import SHORT, json_lines
+from .runs import SHORT, json_lines, settings
 
 pytestmark = pytest.mark.usefixtures("in_the_workshop")
 
@@ -78,3 +78,20 @@ def test_results_name_neither_a_linked_home_nor_the_folders_above_a_benchmark(wo
     results = evaluate("~/model", "alice/*/test/data.jsonl", SHORT)
     assert [*results["benchmarks"]] == ["gsm8k/test/data.jsonl", "math/test/data.jsonl"]
     assert results["model"] == "~/model" and "alice" not in json.dumps(results)
+
+
+def test_a_users_files_outlive_the_checkpoint_and_the_best_that_held_them(workshop):
+    def reward(response, answer):
+        return Path("run/metrics.jsonl").read_text().count("\n") > 1
+
+    flags = {"out": "run", "checkpoint.keep": 1, "eval.files": [workshop.held_out], "eval.keep_best": True}
+    train(workshop.recipe, flags | {"steps": 1}, reward=reward)
+    for place in ("best", "checkpoints/1"):
+        Path("run", place, "notes.md").write_text(place)
+    train(workshop.recipe, flags | {"steps": 2}, reward=reward)
+    assert sorted(path.read_text() for path in Path("run/kept").glob("*/*")) == ["best", "checkpoints/1"]
+
+
+def test_a_runs_recipe_with_other_problems_takes_its_demos_from_those(workshop, one_step):
+    run = train(one_step / "recipe.toml", {"out": "new", "data.problems": workshop.held_out})
+    assert settings(run.path)["data.demos"] == str(workshop.held_out)

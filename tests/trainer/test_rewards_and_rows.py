@@ -7,7 +7,7 @@ import pytest
 from fest_fast import InputError, evaluate, train
 from fest_fast.cli import main
 from fest_fast.methods import Method
-from tests.commands import printed
+from tests.commands import printed, refusal
 
 from .runs import SHORT, json_lines
 
@@ -23,8 +23,9 @@ def test_an_evaluations_responses_keep_their_rows_and_are_formatted_once(worksho
     graded, _ = printed("verify", "eval/responses.jsonl", "--reward.function", "mine.py:reward")
     assert [row["correct"] for row in graded] == [True] * 8
     assert ["problem_row" in row for row in graded] == [True, False] * 4
-    _, said = printed("verify", graded[1:], "--reward.function", "mine.py:reward")
-    assert "1 of an evaluation's lines have no problem_row" in said
+    for command in ("verify", "data"):
+        said = refusal(command, graded[1:], "--reward.function", "mine.py:reward")
+        assert "1 of an evaluation's lines have no problem_row" in said
     flags |= ONE_STEP | {"rollout.max_tokens": 41}
     run = train(workshop.recipe, flags, problems=rows, demos="eval/responses.jsonl")
     prompts = [row["prompt"] for row in json_lines(run.path / "rollouts/1.jsonl") if "prompt" in row]
